@@ -1,0 +1,74 @@
+"""What a report is made of: claims with computed verdicts, figures and tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from matplotlib import cycler
+from matplotlib.figure import Figure
+
+from jaxcomp.analysis.stats import Estimate
+
+# Okabe and Ito's palette. Lines differ in dashes too, so that colour is never the only cue.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1)), (0, (1, 1)), (0, (5, 3)))
+FEWEST_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement of a paper, and the range of values that would bear it out, fixed before our runs."""
+
+    text: str
+    paper: str
+    ours: Estimate
+    accepts: tuple[float, float]
+    percent: bool = False
+    shortened: bool = False
+
+    @property
+    def verdict(self) -> str:
+        low, high = self.accepts
+        if self.ours.runs >= FEWEST_RUNS:
+            if low <= self.ours.low and self.ours.high <= high:
+                return "agrees"
+            if self.ours.high < low or high < self.ours.low:
+                return "differs"
+        return "too few runs to tell"
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure. `name` is the stem of its PNG and PDF files."""
+
+    name: str
+    caption: str
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table, shown without its index."""
+
+    caption: str
+    frame: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Section:
+    """One part of a report. Strings among its `items` are paragraphs of plain text."""
+
+    title: str
+    items: Sequence[Plot | Table | str]
+    claims: Sequence[Claim] = ()
+
+
+def panels(rows: int = 1, columns: int = 1, **options: Any) -> tuple[Figure, Any]:
+    """A figure in the project's style, and its axes as a flat array."""
+    figure = Figure(figsize=(4.2 * columns + 0.6, 3.1 * rows), layout="constrained")
+    axes = figure.subplots(rows, columns, squeeze=False, **options).ravel()
+    for ax in axes:
+        ax.set_prop_cycle(cycler(color=COLOURS, linestyle=DASHES))
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, axes

@@ -1,0 +1,1 @@
+"""Fused kernels, and the code that builds and loads them."""

@@ -1,0 +1,1 @@
+"""Learners: each describes one run through `jaxcomp.protocol.Learner`."""

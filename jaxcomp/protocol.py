@@ -1,0 +1,88 @@
+"""The learner protocol: all that the sweep knows about what it trains."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+from flax import struct
+
+from jaxcomp.errors import KernelUnavailable
+
+State = Any
+Metrics = Mapping[str, jax.Array]
+# (learners, states, steps) -> states, each with a leading axis of runs. A run given 0 steps is left as it is.
+Kernel = Callable[[Any, State, jax.Array], State]
+
+
+def static(default: Any, *, low: float | None = None, high: float | None = None) -> Any:
+    """A setting that shapes the program, such as a size. Each value in a grid compiles anew.
+
+    The annotation (`int`, `float`, `bool`, `str` or a `Literal`) and the inclusive bounds validate it.
+    """
+    return struct.field(pytree_node=False, default=default, metadata={"low": low, "high": high})
+
+
+def traced(default: Any, *, low: float | None = None, high: float | None = None) -> Any:
+    """A number that reaches the program as an array, such as a rate. A grid over it compiles once."""
+    return struct.field(default=default, metadata={"low": low, "high": high})
+
+
+def part(default: str) -> Any:
+    """A nested `Config`, such as a learner's task, chosen by the experiment file's key of the same name.
+
+    `default` is a name from `jaxcomp.registry`. Settings of all parts share one flat namespace.
+    """
+    return struct.field(default=None, metadata={"part": default})
+
+
+class Config(struct.PyTreeNode):
+    """Frozen settings. Fields are declared with `static`, `traced` or `part`."""
+
+    def check(self) -> None:
+        """Raise `UsageError` if the settings cannot work. Runs on plain values, before any work."""
+
+
+class Keys(NamedTuple):
+    """A run's two random streams, as raw `uint32[2]` keys. Fold the step into `order`; never split on."""
+
+    init: jax.Array
+    order: jax.Array
+
+
+class Learner(Config):
+    """One run, unbatched, as pure functions of its settings."""
+
+    cpu_batch: ClassVar[int] = 1
+    """How many runs one CPU core should `vmap` together: more amortises overhead, fewer stays in cache."""
+
+    @property
+    def steps(self) -> int:
+        """The length of a whole run, from static settings alone. It may be 0."""
+        raise NotImplementedError(f"{type(self).__name__} needs `steps`, the length of a run")
+
+    def init(self, keys: Keys) -> State:
+        """The state before training: a pytree of arrays that holds all that a resume needs."""
+        raise NotImplementedError(f"{type(self).__name__} needs an `init` method")
+
+    def train(self, state: State, steps: jax.Array) -> State:
+        """Advance by `steps`, a traced scalar. How a run is cut into calls must not change its result."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `train` method")
+
+    def evaluate(self, state: State) -> Metrics:
+        """Named scalars. They become the columns of the results and of the curves."""
+        raise NotImplementedError(f"{type(self).__name__} needs an `evaluate` method")
+
+    def weights(self, state: State) -> Any:
+        """The part of the final state that is worth keeping."""
+        return state
+
+    def model(self, weights: Any) -> Any:
+        """What `jaxcomp.restore` returns for the kept weights."""
+        return weights
+
+    def fused(self, platform: str, requested: bool) -> Kernel:
+        """Build a kernel that does `train` for a batch of runs, or raise `KernelUnavailable`.
+
+        `platform` is "cpu", "gpu" or "tpu". `requested` is true under `--kernel fused`.
+        """
+        raise KernelUnavailable(f"{type(self).__name__} has no fused kernel")

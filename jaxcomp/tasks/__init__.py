@@ -1,0 +1,1 @@
+"""Environments and data sets: pure JAX, no learning."""

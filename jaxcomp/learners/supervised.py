@@ -1,0 +1,116 @@
+"""Supervised learning of a token task by the lookup paper's network, with Adam."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxcomp.models import lookup_passes
+from jaxcomp.models.lookup import LookupNetwork, Weights, initial_weights
+from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
+from jaxcomp.tasks.tokens import Episode, TokenTask
+
+B1, B2, EPSILON = 0.9, 0.999, 1e-8
+ADAM = optax.scale_by_adam(B1, B2, EPSILON)
+PRECISIONS = {"float32": "float32", "tf32": "tensorfloat32"}
+BLOCK = 128  # episodes drawn at once
+
+
+class TrainState(NamedTuple):
+    weights: Weights
+    adam: optax.ScaleByAdamState
+    stale: Weights | None
+    """The copy that gradients come from, if `staleness` is above 1."""
+    key: jax.Array
+    episode: jax.Array
+    loss: jax.Array
+    """Of the last update."""
+
+
+class Supervised(Learner):
+    """A step is one episode, and every `batch_size` episodes make one update."""
+
+    task: TokenTask = part("lookup")
+    hidden_size: int = static(60, low=1, high=2048)
+    sigmoid_size: int = static(10, low=1, high=2048)
+    learning_rate: float = traced(1e-3, low=0)
+    anneal_fraction: float = traced(0.0, low=0, high=1)
+    """The rate falls linearly to zero over this last fraction of the run. 0 keeps it constant."""
+    weight_decay: float = traced(0.0, low=0)
+    """Decoupled, as in `optax.adamw`, on all parameters."""
+    decay_from: int = traced(0, low=0, high=2**31 - 1)
+    """The first episode with weight decay."""
+    batch_size: int = static(1, low=1, high=65_536)
+    feedback: Literal["teacher", "own"] = static("teacher")
+    """Which previous output the network sees in training. Evaluation always feeds it its own."""
+    stop_at_error: bool = static(False)
+    """End a training episode with its first wrong output."""
+    staleness: int = static(1, low=1, high=10**9)
+    """Take gradients from a copy of the weights that is refreshed every this many episodes."""
+    precision: Literal["float32", "tf32"] = static("float32")
+    """Of matrix products on accelerators."""
+
+    @property
+    def steps(self) -> int:
+        return self.task.episodes
+
+    def init(self, keys: Keys) -> TrainState:
+        sizes = self.task.input_size, self.task.output_size, self.hidden_size, self.sigmoid_size
+        weights = initial_weights(keys.init, *sizes)
+        stale = weights if self.staleness > 1 else None
+        return TrainState(weights, ADAM.init(weights), stale, keys.order, jnp.int32(0), jnp.float32(0))
+
+    def draw(self, key: jax.Array, indices: jax.Array) -> Episode:
+        """The episodes with these indices in the run whose order stream is `key`."""
+        return jax.vmap(lambda index: self.task.sample(jax.random.fold_in(key, index), index))(indices)
+
+    def schedule(self, episode: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The learning rate and the weight decay of the update that starts at `episode`."""
+        left = (self.steps - episode) / jnp.maximum(self.anneal_fraction * self.steps, 1)
+        factor = jnp.where(self.anneal_fraction > 0, jnp.clip(left, 0, 1), 1)
+        return self.learning_rate * factor, jnp.where(episode >= self.decay_from, self.weight_decay, 0)
+
+    def update(self, state: TrainState, episodes: Episode) -> TrainState:
+        """One step of Adam on a batch of episodes."""
+        episode, stale = state.adam.count * self.batch_size, state.stale
+        if stale is not None:
+            refresh = episode % self.staleness < self.batch_size
+            stale = optax.tree.where(refresh, state.weights, stale)
+        loss, gradient = lookup_passes.loss_and_gradient(
+            stale or state.weights, episodes, self.feedback == "teacher", self.stop_at_error
+        )
+        rate, decay = self.schedule(episode)
+        direction, adam = ADAM.update(gradient, state.adam)
+        weights = jax.tree.map(lambda w, d: w - rate * (d + decay * w), state.weights, direction)
+        return state._replace(weights=weights, adam=adam, stale=stale, loss=loss)
+
+    def train(self, state: TrainState, steps: jax.Array) -> TrainState:
+        batch, block = self.batch_size, max(1, BLOCK // self.batch_size)
+        # Under vmap, a count that depends on the state would cost a select of the whole state per update.
+        updates = steps if batch == 1 else (state.episode + steps) // batch - state.adam.count
+
+        def train_block(index: jax.Array, state: TrainState) -> TrainState:
+            drawn = self.draw(state.key, state.adam.count * batch + jnp.arange(block * batch))
+            inputs, targets = (tokens.reshape(block, batch, -1) for tokens in drawn)
+            count = jnp.minimum(block, updates - index * block)
+            return jax.lax.fori_loop(
+                0, count, lambda i, s: self.update(s, Episode(inputs[i], targets[i])), state
+            )
+
+        with jax.default_matmul_precision(PRECISIONS[self.precision]):
+            state = jax.lax.fori_loop(0, (updates + block - 1) // block, train_block, state)
+        return state._replace(episode=state.episode + steps)
+
+    def evaluate(self, state: TrainState) -> Metrics:
+        with jax.default_matmul_precision(PRECISIONS[self.precision]):
+            return {
+                f"{name}_accuracy": lookup_passes.correct(state.weights, episodes).mean()
+                for name, episodes in self.task.splits().items()
+            }
+
+    def weights(self, state: TrainState) -> Weights:
+        return state.weights
+
+    def model(self, weights: Any) -> LookupNetwork:
+        return LookupNetwork(weights)

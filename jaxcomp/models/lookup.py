@@ -1,0 +1,80 @@
+"""The lookup paper's network: an LSTM, a small sigmoid layer and a softmax, fed its previous output."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from jaxcomp.tasks.tokens import NO_TARGET, Episode
+
+INIT_RANGE = 0.1
+
+
+class Weights(NamedTuple):
+    """The network as three matrices, each with its bias as the last row.
+
+    With H hidden units, S sigmoid units, I input tokens and O output tokens:
+    """
+
+    lstm: jax.Array
+    """`[H + I + O + 1, 4H]`. Rows: hidden state, input, previous output. Columns: the gates i, f, g, o."""
+    sigmoid: jax.Array
+    """`[H + 1, S]`"""
+    output: jax.Array
+    """`[S + 1, O]`"""
+
+
+def initial_weights(key: jax.Array, inputs: int, outputs: int, hidden: int, sigmoid: int) -> Weights:
+    """Uniform weights and zero biases."""
+    shapes = (hidden + inputs + outputs, 4 * hidden), (hidden, sigmoid), (sigmoid, outputs)
+    kernels = (
+        jax.random.uniform(key, shape, jnp.float32, -INIT_RANGE, INIT_RANGE)
+        for key, shape in zip(jax.random.split(key, 3), shapes, strict=True)
+    )
+    return Weights(*(jnp.pad(kernel, ((0, 1), (0, 0))) for kernel in kernels))
+
+
+class LookupNetwork(nnx.Module):
+    """The network in stock Flax layers: what users restore, and the reference for the fast paths."""
+
+    def __init__(self, weights: Weights) -> None:
+        lstm, sigmoid, output = map(jnp.asarray, weights)
+        hidden, self.output_size = len(sigmoid) - 1, output.shape[1]
+        self.input_size = len(lstm) - hidden - self.output_size - 1
+        rngs = nnx.Rngs(0)  # whatever this draws is replaced below
+        self.cell = nnx.OptimizedLSTMCell(
+            self.input_size + self.output_size,
+            hidden,
+            recurrent_kernel_init=nnx.initializers.zeros,
+            rngs=rngs,
+        )
+        self.sigmoid = nnx.Linear(hidden, sigmoid.shape[1], rngs=rngs)
+        self.output = nnx.Linear(sigmoid.shape[1], self.output_size, rngs=rngs)
+        self.cell.dense_i.kernel = nnx.Param(lstm[hidden:-1])
+        for layer, kernel, bias in (
+            (self.cell.dense_h, lstm[:hidden], lstm[-1]),
+            (self.sigmoid, sigmoid[:-1], sigmoid[-1]),
+            (self.output, output[:-1], output[-1]),
+        ):
+            layer.kernel, layer.bias = nnx.Param(kernel), nnx.Param(bias)
+
+    def __call__(self, episode: Episode, teacher: bool = False) -> jax.Array:
+        """The logits on each step, `[T, O]`.
+
+        After a step on which an answer was due, the network sees its own likeliest token, or with `teacher`
+        the target. Otherwise it reads the targets only to learn on which steps answers are due.
+        """
+        chex.assert_rank(list(episode), 1)
+
+        def step(carry: tuple, now: Episode) -> tuple[tuple, jax.Array]:
+            memory, previous = carry
+            seen = jax.nn.one_hot(now.inputs, self.input_size), jax.nn.one_hot(previous, self.output_size)
+            memory, hidden = self.cell(memory, jnp.concatenate(seen))
+            logits = self.output(nnx.sigmoid(self.sigmoid(hidden)))
+            said = now.targets if teacher else jnp.argmax(logits).astype(jnp.int32)
+            return (memory, jnp.where(now.targets == NO_TARGET, NO_TARGET, said)), logits
+
+        zeros = jnp.zeros(self.cell.hidden_features)
+        return jax.lax.scan(step, ((zeros, zeros), jnp.int32(NO_TARGET)), episode)[1]

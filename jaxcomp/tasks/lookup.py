@@ -1,0 +1,170 @@
+"""Compositions of random lookup tables (Liška, Kruszewski and Baroni, 2018).
+
+`NCg:001.` asks for table g's entry for 001. `PCgc:001.` applies g and then c, and asks for both results.
+The answer starts on the step that reads the prompt's dot, and ends with a dot of its own.
+"""
+
+import functools
+import itertools
+import string
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcomp.errors import UsageError
+from jaxcomp.protocol import static
+from jaxcomp.tasks.tokens import NO_TARGET, Episode, TokenTask
+
+OUTPUTS = "01."
+SYMBOLS = "01. :NPC"  # the tables' letters follow these
+MAX_ITEMS = 200_000
+
+
+class Items(NamedTuple):
+    """Every item of a task, `int32[N, T]`, sorted so that each split is a range of rows."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    rows: dict[str, slice]
+
+
+class Lookup(TokenTask):
+    """Atomic episodes first, then episodes drawn evenly from the atomic and composed training items."""
+
+    bits: int = static(3, low=1, high=10)
+    tables: int = static(8, low=1, high=26)
+    depth: int = static(2, low=2, high=16)
+    """Composed tasks chain from two to this many tables."""
+    intermediate_outputs: bool = static(True)
+    atomic_episodes: int = static(1_000_000, low=0, high=10**9)
+    mixed_episodes: int = static(1_000_000, low=0, high=10**9)
+    tables_seed: int = static(0, low=0, high=2**32 - 1)
+    """Fixes the tables, the withheld items and the shuffle of the codes."""
+    codes: Literal["plain", "shuffled", "random"] = static("plain")
+    """A composed prompt names its tables, or those of one fixed other task, or random ones in training."""
+    composed_only: bool = static(False)
+    """Draw every episode, in both phases, from the composed items."""
+    withhold: Literal["inputs", "pairs"] = static("inputs")
+    """Withhold a quarter of each composed task's inputs, or a quarter of the composed tasks."""
+    validation: bool = static(False)
+    """Move half of the withheld items into a `validation` split."""
+
+    def check(self) -> None:
+        count = sum(self.tables**depth for depth in range(1, self.depth + 1)) * 2**self.bits
+        if count > MAX_ITEMS:
+            raise UsageError(
+                f"bits={self.bits}, tables={self.tables} and depth={self.depth} give {count:,} items, "
+                f"and the limit is {MAX_ITEMS:,}. Lower one of them."
+            )
+        for name, rows in self.items.rows.items():
+            if rows.start == rows.stop:
+                raise UsageError(f"These settings leave the {name} split empty. Raise `tables` or `bits`.")
+
+    @property
+    def alphabet(self) -> str:
+        """The input characters, in token order."""
+        return SYMBOLS + string.ascii_lowercase[: self.tables]
+
+    @property
+    def input_size(self) -> int:
+        return len(self.alphabet)
+
+    @property
+    def output_size(self) -> int:
+        return len(OUTPUTS)
+
+    @property
+    def episodes(self) -> int:
+        return self.atomic_episodes + self.mixed_episodes
+
+    @property
+    def functions(self) -> np.ndarray:
+        """The tables, `int[tables, 2**bits]`: each row is a permutation."""
+        random = self._random(0)
+        return np.stack([random.permutation(2**self.bits) for _ in range(self.tables)])
+
+    @property
+    def items(self) -> Items:
+        return _items(self)
+
+    def sample(self, key: jax.Array, episode_index: jax.Array) -> Episode:
+        inputs, targets, rows = self.items
+        atomic, train = rows["atomic"], rows["train"]
+        if self.composed_only:
+            row = jax.random.randint(key, (), train.start, train.stop)
+        else:
+            stop = jnp.where(episode_index < self.atomic_episodes, atomic.stop, train.stop)
+            row = jax.random.randint(key, (), 0, stop)
+        episode = Episode(jnp.asarray(inputs)[row], jnp.asarray(targets)[row])
+        if self.codes != "random":
+            return episode
+        letters = jax.random.randint(
+            jax.random.fold_in(key, 1), episode.inputs.shape, len(SYMBOLS), self.input_size
+        )
+        redraw = (row >= train.start) & (episode.inputs >= len(SYMBOLS))
+        return episode._replace(inputs=jnp.where(redraw, letters, episode.inputs))
+
+    def splits(self) -> dict[str, Episode]:
+        inputs, targets, rows = self.items
+        return {name: Episode(jnp.asarray(inputs[r]), jnp.asarray(targets[r])) for name, r in rows.items()}
+
+    def encode(self, prompt: str, answer: str) -> tuple[list[int], list[int]]:
+        """The padded inputs and targets of an item such as `("NCg:001.", "110.")`."""
+        results = self.depth if self.intermediate_outputs else 1
+        length = len("PC:.") + self.depth + self.bits + results * self.bits
+        inputs = [self.alphabet.index(character) for character in prompt.ljust(length)]
+        targets = [NO_TARGET] * (len(prompt) - 1) + [OUTPUTS.index(character) for character in answer]
+        return inputs, targets + [NO_TARGET] * (length - len(targets))
+
+    def decode(self, episode: Episode) -> tuple[str, str]:
+        """An episode's prompt and answer as text."""
+        prompt = "".join(self.alphabet[token] for token in np.asarray(episode.inputs)).rstrip()
+        return prompt, "".join(OUTPUTS[token] for token in np.asarray(episode.targets) if token != NO_TARGET)
+
+    def _random(self, stream: int) -> np.random.RandomState:
+        # NumPy has frozen this generator, so a seed means the same task for ever. Separate streams keep
+        # the tables and the withheld items the same under every control.
+        return np.random.RandomState([self.tables_seed, stream])
+
+
+def _split_names(task: Lookup, chains: int, random: np.random.RandomState) -> np.ndarray:
+    """The split of each composed item of one depth, `str[chains, 2**bits]`."""
+    strings = 2**task.bits
+    if task.withhold == "inputs":
+        rank = np.stack([random.permutation(strings) for _ in range(chains)])
+        withheld = max(1, strings // 4)
+        # Alternating the odd one out halves the items even when a task withholds a single input.
+        half = (rank + np.arange(chains)[:, None]) % 2
+    else:
+        rank = np.repeat(random.permutation(chains)[:, None], strings, axis=1)
+        withheld = max(1, chains // 4)
+        half = rank % 2
+    return np.where(
+        rank >= withheld, "train", np.where(task.validation & (half == 1), "validation", "heldout")
+    )
+
+
+@functools.lru_cache(maxsize=32)
+def _items(task: Lookup) -> Items:
+    functions, withholding, shuffling = task.functions, task._random(1), task._random(2)
+    names = ["atomic", "train", *["validation"] * task.validation, "heldout"]
+    found: dict[str, list] = {name: [] for name in names}
+    for depth in range(1, task.depth + 1):
+        chains = codes = list(itertools.product(range(task.tables), repeat=depth))
+        if depth == 1:
+            kind, split = "N", np.full(functions.shape, "atomic")
+        else:
+            kind, split = "P", _split_names(task, len(chains), withholding)
+            if task.codes == "shuffled":
+                codes = [chains[index] for index in shuffling.permutation(len(chains))]
+        for (index, start), name in np.ndenumerate(split):
+            values = itertools.accumulate(chains[index], lambda x, table: functions[table, x], initial=start)
+            argument, *results = (f"{value:0{task.bits}b}" for value in values)
+            letters = "".join(string.ascii_lowercase[table] for table in codes[index])
+            answer = "".join(results) if task.intermediate_outputs else results[-1]
+            found[str(name)].append(task.encode(f"{kind}C{letters}:{argument}.", f"{answer}."))
+    edges = itertools.pairwise(itertools.accumulate(map(len, found.values()), initial=0))
+    pairs = np.array([item for items in found.values() for item in items], np.int32)
+    return Items(pairs[:, 0], pairs[:, 1], {name: slice(*e) for name, e in zip(names, edges, strict=True)})

@@ -1,0 +1,112 @@
+"""The compositional bandit as a learner's task: its settings and its regret metrics."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxcomp.errors import UsageError, unknown
+from jaxcomp.protocol import Metrics, static, traced
+from jaxcomp.tasks.bandit_env import (
+    REWARD_CENTRE,
+    REWARD_SCALE,
+    BanditParams,
+    BanditState,
+    CompositionalBandit,
+    Task,
+)
+from jaxcomp.tasks.episodic import Episodic, Transition
+
+# The linear function's direction, and the arms on which the periodic function is high.
+COMBINATIONS = ("falling-even", "falling-odd", "rising-even", "rising-odd")
+
+
+def combination(task: Task) -> jax.Array:
+    """The task's place in `COMBINATIONS`."""
+    linear, periodic, _ = task.means
+    return 2 * (linear[-1] > linear[0]) + (periodic[1::2].mean() > periodic[::2].mean())
+
+
+class Bandit(Episodic):
+    """`withheld` names combinations, joined by "+", that training never draws. Evaluation draws them all.
+
+    Metrics: `regret_1` and on, for each trial of the final sub-task, and the first of them for each
+    combination, as in `regret_1_rising_even`.
+    """
+
+    environment: ClassVar[type[CompositionalBandit]] = CompositionalBandit
+
+    rule: str = static("additive")
+    curriculum: bool = static(True)
+    arms: int = static(6, low=2)
+    trials: int = static(5, low=1)
+    withheld: str = static("none")
+    evaluation_episodes: int = static(2000, low=1)
+    noise: float = traced(BanditParams.noise, low=0)
+    max_slope: float = traced(BanditParams.max_slope, low=0)
+    min_intercept: float = traced(BanditParams.min_intercept)
+    max_intercept: float = traced(BanditParams.max_intercept)
+    max_amplitude: float = traced(BanditParams.max_amplitude, low=0)
+
+    def make(self) -> tuple[CompositionalBandit, BanditParams]:
+        env = self.environment(self.rule, self.curriculum, self.arms, self.trials)
+        ranges = self.max_slope, self.min_intercept, self.max_intercept, self.max_amplitude
+        return env, BanditParams(env.length, self.noise, *ranges)
+
+    @property
+    def withheld_names(self) -> list[str]:
+        return [] if self.withheld == "none" else self.withheld.split("+")
+
+    def check(self) -> None:
+        self.make()
+        for name in self.withheld_names:
+            if name not in COMBINATIONS:
+                raise unknown("combination", name, (*COMBINATIONS, "none"))
+        if set(self.withheld_names) == set(COMBINATIONS):
+            raise UsageError("`withheld` names every combination. Leave at least one to train on.")
+        if self.withheld_names and not (self.max_slope > 0 and self.max_amplitude > 0):
+            raise UsageError(
+                "Flat functions have no combination to withhold. Raise max_slope and max_amplitude."
+            )
+        if self.min_intercept > self.max_intercept:
+            raise UsageError(f"min_intercept is above max_intercept. Set it to {self.max_intercept} or less.")
+
+    @property
+    def bootstraps(self) -> bool:
+        return False
+
+    def scale(self, reward: jax.Array) -> jax.Array:
+        return (reward - REWARD_CENTRE) / REWARD_SCALE
+
+    def reset(self, key: jax.Array, training: bool) -> tuple[jax.Array, BanditState]:
+        env, params = self.make()
+        if training and self.withheld_names:
+            withheld = jnp.array([name in self.withheld_names for name in COMBINATIONS])
+            key = jax.lax.while_loop(
+                lambda key: withheld[combination(env.draw(key, params))],
+                lambda key: jax.random.split(key, 8)[-1],  # beyond the keys that `draw` splits off
+                key,
+            )
+        return env.reset_env(key, params)
+
+    def chance(self, key: jax.Array) -> jax.Array:
+        return jax.random.normal(key)
+
+    def step(self, chance: jax.Array, state: BanditState, action: jax.Array) -> Transition:
+        # Not gymnax's `step`, which draws a whole new task on every trial in case it is the last.
+        env, params = self.make()
+        observation, state, reward, terminated, info = env.pull(chance, state, action, params)
+        return Transition(observation, state, reward, terminated, jnp.bool_(False), info)
+
+    def score(self, state: Any, transition: Transition) -> dict[str, jax.Array]:
+        trial = jax.nn.one_hot(state.time - (self.horizon - self.trials), self.trials)
+        kind = jax.nn.one_hot(combination(state.task), len(COMBINATIONS))
+        return {"regret": trial * transition.info["regret"], "combination": kind * trial[0]}
+
+    def metrics(self, totals: dict[str, jax.Array]) -> Metrics:
+        regret, kind = totals["regret"], totals["combination"]
+        metrics = {f"regret_{trial + 1}": mean for trial, mean in enumerate(regret.mean(0))}
+        # A combination that no evaluation task has reads 0: NaN would mark the run as diverged.
+        means = (regret[:, :1] * kind).sum(0) / jnp.maximum(kind.sum(0), 1)
+        names = (f"regret_1_{name.replace('-', '_')}" for name in COMBINATIONS)
+        return metrics | dict(zip(names, means, strict=True))

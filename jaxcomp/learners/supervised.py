@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxcomp.errors import KernelUnavailable, UsageError
 from jaxcomp.models import lookup_passes
 from jaxcomp.models.lookup import LookupNetwork, Weights, initial_weights
-from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
+from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks.tokens import Episode, TokenTask
 
 B1, B2, EPSILON = 0.9, 0.999, 1e-8
@@ -51,6 +52,15 @@ class Supervised(Learner):
     precision: Literal["float32", "tf32"] = static("float32")
     """Of matrix products on accelerators."""
 
+    def check(self) -> None:
+        name = type(self.task).__name__
+        if not isinstance(self.task, TokenTask):
+            raise UsageError(f"The supervised learner needs a TokenTask, and {name} is not one.")
+        if 0 < self.steps < self.batch_size:
+            raise UsageError(
+                f"batch_size={self.batch_size} exceeds the run's {self.steps} episodes. Lower it."
+            )
+
     @property
     def steps(self) -> int:
         return self.task.episodes
@@ -60,6 +70,10 @@ class Supervised(Learner):
         weights = initial_weights(keys.init, *sizes)
         stale = weights if self.staleness > 1 else None
         return TrainState(weights, ADAM.init(weights), stale, keys.order, jnp.int32(0), jnp.float32(0))
+
+    def episode_shape(self) -> Episode:
+        key, index = jax.ShapeDtypeStruct((2,), jnp.uint32), jax.ShapeDtypeStruct((), jnp.int32)
+        return jax.eval_shape(lambda task, key, index: task.sample(key, index), self.task, key, index)
 
     def draw(self, key: jax.Array, indices: jax.Array) -> Episode:
         """The episodes with these indices in the run whose order stream is `key`."""
@@ -114,3 +128,10 @@ class Supervised(Learner):
 
     def model(self, weights: Any) -> LookupNetwork:
         return LookupNetwork(weights)
+
+    def fused(self, platform: str, requested: bool) -> Kernel:
+        from jaxcomp.learners import supervised_fused  # it imports this module
+
+        if platform == "cpu":
+            return supervised_fused.cpu_kernel(self)
+        raise KernelUnavailable(f"the supervised learner has no fused kernel for a {platform.upper()}")

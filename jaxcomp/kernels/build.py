@@ -1,0 +1,93 @@
+"""Compile a kernel on first use, cache it, and register it with JAX."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jax
+import jaxlib
+
+from jaxcomp.errors import KernelUnavailable
+
+SOURCES = Path(__file__).parent
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("JAXCOMP_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxcomp"
+
+
+def find_compiler(variable: str, *defaults: str) -> list[str]:
+    """The command in the environment variable if it is set, or else the first default on the path."""
+    if chosen := shlex.split(os.environ.get(variable, "")):
+        if not shutil.which(chosen[0]):
+            raise KernelUnavailable(f"the compiler '{chosen[0]}', named by ${variable}, was not found")
+        return chosen
+    for name in defaults:
+        if shutil.which(name):
+            return [name]
+    raise KernelUnavailable(f"no compiler was found (install {defaults[0]}, or set ${variable})")
+
+
+def defines(constants: Mapping[str, float]) -> list[str]:
+    return [f"-D{name}={+value}" for name, value in constants.items()]  # + turns a bool into 0 or 1
+
+
+@functools.cache
+def run(*command: str) -> str:
+    """What a compiler prints. Its failure becomes `KernelUnavailable`, with the first error that it gave."""
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+    except OSError as error:
+        raise KernelUnavailable(f"{command[0]} did not start: {error.strerror}") from error
+    if done.returncode:
+        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        raise KernelUnavailable(f"{command[0]} failed: {next((x for x in lines if 'error' in x), lines[-1])}")
+    return done.stdout
+
+
+def build(source: Path, command: Sequence[str], fingerprint: str) -> Path:
+    """The shared library that `command` makes of `source`, compiled unless the cache has it.
+
+    `fingerprint` holds whatever else decides the code, such as the compiler's version and the processor's
+    features: the unlike nodes of a cluster share one home folder.
+    """
+    digest = hashlib.sha256(repr((list(command), fingerprint, jaxlib.__version__)).encode())
+    for path in (source, *sorted(source.parent.glob("*.h")), *sorted(source.parent.glob("*.cuh"))):
+        digest.update(path.read_bytes())
+    library = cache_folder() / f"{source.stem}-{digest.hexdigest()[:24]}.so"
+    try:
+        if not library.exists():
+            library.parent.mkdir(parents=True, exist_ok=True)
+            # Concurrent starts each build their own copy, and the rename is atomic: no lock can go stale.
+            with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+                built = Path(folder) / library.name
+                run(*command, "-isystem", jax.ffi.include_dir(), str(source), "-o", str(built))
+                built.replace(library)
+    except OSError as error:
+        raise KernelUnavailable(
+            f"cannot write the kernel to {library.parent}: {error.strerror} (set $JAXCOMP_CACHE)"
+        ) from error
+    return library
+
+
+@functools.cache
+def register(library: Path, platform: str) -> str:
+    """Register the library's symbol `handler` for "cpu" or "CUDA", and return its name for `ffi_call`."""
+    try:
+        handler = ctypes.CDLL(str(library.resolve())).handler
+    except (OSError, AttributeError) as error:
+        raise KernelUnavailable(f"cannot load the kernel: {error} (delete the file to rebuild it)") from error
+    name = f"jaxcomp-{library.stem}"
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform)
+    return name

@@ -1,0 +1,255 @@
+// Trains one lookup network on a block of episodes, with one Adam update after each.
+// The sizes and settings in capitals are compile-time constants: see learners/supervised_fused.py.
+#pragma once
+
+#include <cmath>
+
+#include "matrix.h"
+
+namespace {
+
+constexpr int H = HIDDEN, S = SIGMOID, I = INPUTS, O = OUTPUTS, T = LENGTH;
+constexpr int kRows = H + I + O + 1, kBias = kRows - 1;
+constexpr int kParameters = kRows * 4 * H + (H + 1) * S + (S + 1) * O;
+// Widths in vectors. The gates lie end to end with no padding between them. A layer's outputs end with a
+// lane that holds 1, which meets the next layer's bias.
+constexpr int ZV = vectors(4 * H), HV = vectors(H + 1), SV = vectors(S + 1), OV = vectors(O);
+constexpr int kGateRoom = vectors(3 * H) + HV;  // whole-vector access to the last gate may pass its end
+// Episodes that share stale weights pass through them together, so that each weight is loaded once for all.
+constexpr int G = std::min(STALENESS, 4);
+
+// One run's share of the call's arrays.
+struct Run {
+  float *weights, *mean, *square, *stale, *loss;
+  const int32_t *inputs, *targets;
+  const Rates* rates;
+  int32_t first_episode, count;
+};
+
+template <int count>
+INLINE void keep(Vec (&v)[vectors(count + 1)]) {
+  v[count / L] = first(count % L, v[count / L]);
+}
+
+template <int count>
+INLINE void end_with_one(Vec (&v)[vectors(count + 1)]) {
+  keep<count>(v);
+  v[count / L] += first(count % L + 1, splat(1)) - first(count % L, splat(1));
+}
+
+class Trainer {
+  Matrix<kRows, ZV> lstm;
+  Matrix<S, HV> middle;  // these two are stored transposed, since they are narrow
+  Matrix<O, SV> output;
+
+  // Derivatives of the cell state by gates i, f and g, of the hidden state by gate o and by the cell
+  // state, and of the cell state by its predecessor.
+  struct Slopes {
+    Vec i, f, g, o, cell, carry;
+  };
+  struct Answer {
+    int step;
+    Vec middle[1][SV], logits[1][OV], d_logits[1][OV], d_middle[1][SV];
+  };
+  struct Episode {
+    const int32_t *inputs, *targets;
+    int length, answer_count;
+    int previous[T + 1];  // the output token fed in on each step, or -1
+    Answer answers[T];
+    Slopes slopes[T][HV];
+  } episodes[G];
+  Vec hidden[T][G][HV], d_gates[T][G][kGateRoom];
+
+  INLINE void cell_forward(int e, int t, const float* sums, Vec* cell) {
+    for (int j = 0; j < HV; ++j) {
+      const float* z = sums + j * L;
+      const Vec i = sigmoid(load(z)), f = sigmoid(load(z + H));
+      const Vec g = tanh(load(z + 2 * H)), o = sigmoid(load(z + 3 * H));
+      const Vec kept = f * cell[j], added = i * g;
+      cell[j] = kept + added;
+      episodes[e].slopes[t][j] = {added - added * i, kept - kept * f, i - added * g, o, o, f};
+    }
+    for (int j = 0; j < HV; ++j) {
+      Slopes& slopes = episodes[e].slopes[t][j];
+      const Vec o = slopes.o, squashed = tanh(cell[j]), h = o * squashed;
+      hidden[t][e][j] = h;
+      slopes.o = h - h * o;
+      slopes.cell = o - h * squashed;
+    }
+    end_with_one<H>(hidden[t][e]);
+  }
+
+  // Computes the logits of step t, and returns the likeliest token.
+  INLINE int answer(int e, int t) {
+    Answer& a = episodes[e].answers[episodes[e].answer_count++];
+    a.step = t;
+    middle.dots<S>(reinterpret_cast<Vec(&)[1][HV]>(hidden[t][e]), a.middle);
+    for (Vec& v : a.middle[0]) v = sigmoid(v);
+    end_with_one<S>(a.middle[0]);
+    output.dots<O>(a.middle, a.logits);
+    const float* logits = floats(a.logits[0]);
+    return std::max_element(logits, logits + O) - logits;
+  }
+
+  int longest() const {
+    int length = 0;
+    for (const Episode& episode : episodes) length = std::max(length, episode.length);
+    return length;
+  }
+
+  __attribute__((noinline)) void forward() {
+    Vec cells[G][HV] = {}, products[G][ZV] = {}, sums[kGateRoom] = {};
+    for (int t = 0; t < longest(); ++t) {
+      // Step 0 starts from zeros. Later steps walk the matrix in alternate directions, so that each
+      // starts on the part that the last one left in the first-level cache.
+      if (t > 0) lstm.combine<H>(hidden[t - 1], products, t % 2);
+      for (int e = 0; e < G; ++e) {
+        Episode& episode = episodes[e];
+        if (t >= episode.length) continue;
+        const Vec *by_input = lstm.row(H + episode.inputs[t]), *bias = lstm.row(kBias);
+        for (int j = 0; j < ZV; ++j) sums[j] = products[e][j] + by_input[j] + bias[j];
+        if (episode.previous[t] >= 0) {
+          for (int j = 0; j < ZV; ++j) sums[j] += lstm.row(H + I + episode.previous[t])[j];
+        }
+        cell_forward(e, t, floats(sums), cells[e]);
+      }
+      for (int e = 0; e < G; ++e) {
+        Episode& episode = episodes[e];
+        if (t >= episode.length) continue;
+        const int target = episode.targets[t], said = target < 0 ? -1 : answer(e, t);
+        episode.previous[t + 1] = TEACHER ? target : said;
+        if (STOP_AT_ERROR && said != target) episode.length = t + 1;
+      }
+    }
+  }
+
+  // Leaves exp(logits - largest) in `out`, and returns their sum.
+  static INLINE float exponentials(const Answer& a, Vec* out, float& largest) {
+    largest = *std::max_element(floats(a.logits[0]), floats(a.logits[0]) + O);
+    for (int j = 0; j < OV; ++j) out[j] = first(O - j * L, exponential(a.logits[0][j] - largest));
+    float total = 0;
+    for (int k = 0; k < O; ++k) total += floats(out)[k];
+    return total;
+  }
+
+  static float loss(const Episode& episode) {
+    float sum = 0, largest;
+    Vec unused[OV];
+    for (int n = 0; n < episode.answer_count; ++n) {
+      const Answer& a = episode.answers[n];
+      const float total = exponentials(a, unused, largest);
+      sum += std::log(total) + (largest - floats(a.logits[0])[episode.targets[a.step]]);
+    }
+    return sum;
+  }
+
+  INLINE void answer_backward(Answer& a, int target) {
+    float largest;
+    const float total = exponentials(a, a.d_logits[0], largest);
+    for (int j = 0; j < OV; ++j) {
+      const Vec hot = first(target - j * L + 1, splat(1)) - first(target - j * L, splat(1));
+      a.d_logits[0][j] = a.d_logits[0][j] / total - hot;
+    }
+    output.combine<O>(a.d_logits, a.d_middle);
+    for (int j = 0; j < SV; ++j) a.d_middle[0][j] *= a.middle[0][j] * (1.f - a.middle[0][j]);
+  }
+
+  __attribute__((noinline)) void backward() {
+    Vec d_hidden[G][HV] = {}, d_cells[G][HV] = {};
+    int answers_left[G];
+    for (int e = 0; e < G; ++e) {
+      Episode& episode = episodes[e];
+      answers_left[e] = episode.answer_count;
+      for (int n = 0; n < episode.answer_count; ++n) {
+        answer_backward(episode.answers[n], episode.targets[episode.answers[n].step]);
+      }
+    }
+    for (int t = longest() - 1; t >= 0; --t) {
+      for (int e = 0; e < G; ++e) {
+        Episode& episode = episodes[e];
+        if (t >= episode.length) continue;
+        Vec dh[1][HV] = {};
+        if (episode.targets[t] >= 0) middle.combine<S>(episode.answers[--answers_left[e]].d_middle, dh);
+        keep<H>(dh[0]);
+        // Descending, so that what a gate's last vector writes past its end is overwritten afterwards.
+        for (int j = HV - 1; j >= 0; --j) {
+          const Slopes& slopes = episode.slopes[t][j];
+          const Vec h = t + 1 < episode.length ? dh[0][j] + d_hidden[e][j] : dh[0][j];
+          const Vec c = d_cells[e][j] + h * slopes.cell;
+          float* z = floats(d_gates[t][e]) + j * L;
+          store(z, c * slopes.i);
+          store(z + H, c * slopes.f);
+          store(z + 2 * H, c * slopes.g);
+          store(z + 3 * H, h * slopes.o);
+          d_cells[e][j] = c * slopes.carry;
+        }
+      }
+      if (t > 0) lstm.dots<H>(d_gates[t], d_hidden, t % 2);
+    }
+  }
+
+  __attribute__((noinline)) void learn(int e, Rates rates) {
+    const Episode& episode = episodes[e];
+    const Answer* answers = episode.answers;
+    output.learn<O>(
+        episode.answer_count, [&](int n) { return answers[n].d_logits[0]; },
+        [&](int n) { return answers[n].middle[0]; }, rates);
+    middle.learn<S>(
+        episode.answer_count, [&](int n) { return answers[n].d_middle[0]; },
+        [&](int n) { return hidden[answers[n].step][e]; }, rates);
+    for (int r = H; r < kRows; ++r) {
+      const Vec* terms[T];
+      int count = 0;
+      for (int t = 0; t < episode.length; ++t) {
+        terms[count] = d_gates[t][e];
+        count += (r == kBias) | (r == H + episode.inputs[t]) | (r >= H + I && r == H + I + episode.previous[t]);
+      }
+      lstm.learn_row(r, count, terms, rates);
+    }
+    lstm.learn<H>(
+        episode.length - 1, [&](int t) { return hidden[t][e]; }, [&](int t) { return d_gates[t + 1][e]; }, rates);
+  }
+
+  // Calls copy(ours, theirs, count) on each stretch of parameters of the run's flat arrays.
+  template <typename Copy>
+  void transfer(const Run& run, Copy copy) {
+    auto all = [&](auto& matrix, int row, int column, int offset, int count) {
+      copy(floats(matrix.weights[row]) + column, run.weights + offset, count);
+      copy(floats(matrix.mean[row]) + column, run.mean + offset, count);
+      copy(floats(matrix.square[row]) + column, run.square + offset, count);
+      if (STALENESS > 1) copy(floats(matrix.stale[row]) + column, run.stale + offset, count);
+    };
+    int offset = 0;
+    for (int r = 0; r < kRows; ++r, offset += 4 * H) all(lstm, r, 0, offset, 4 * H);
+    for (int k = 0; k < (H + 1) * S; ++k) all(middle, k % S, k / S, offset++, 1);
+    for (int k = 0; k < (S + 1) * O; ++k) all(output, k % O, k / O, offset++, 1);
+  }
+
+ public:
+  // The object must start as zeros: the padding lanes rely on it.
+  void train(const Run& run) {
+    [[maybe_unused]] FlushDenormals flush;
+    transfer(run, [](float* ours, float* theirs, int count) { std::copy_n(theirs, count, ours); });
+    for (int done = 0, group; done < run.count; done += group) {
+      const int age = (run.first_episode + done) % STALENESS;
+      if (STALENESS > 1 && age == 0) lstm.refresh(), middle.refresh(), output.refresh();
+      group = std::min({G, STALENESS - age, run.count - done});
+      for (int e = 0; e < G; ++e) {
+        Episode& episode = episodes[e];
+        episode.length = episode.answer_count = 0;
+        if (e >= group) continue;
+        episode.inputs = run.inputs + (done + e) * T;
+        episode.targets = run.targets + (done + e) * T;
+        episode.previous[0] = -1;
+        for (int t = 0; t < T; ++t) episode.length = episode.targets[t] >= 0 ? t + 1 : episode.length;
+      }
+      forward();
+      backward();
+      for (int e = 0; e < group; ++e) learn(e, run.rates[done + e]);
+      if (done + group == run.count) *run.loss = loss(episodes[group - 1]);
+    }
+    transfer(run, [](float* ours, float* theirs, int count) { std::copy_n(ours, count, theirs); });
+  }
+};
+
+}  // namespace

@@ -1,0 +1,65 @@
+"""`jaxcomp humans`: argument parsing only. Each command imports its work, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="People on the bandit task: analyse them, fit models, run the experiment.", no_args_is_help=True
+)
+
+Additive = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="CSV of trials under the additive rule. Repeats.")
+]
+ChangePoint = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="CSV of trials under the change-point rule. Repeats."),
+]
+Functions = Annotated[
+    Path | None,
+    typer.Option(metavar="ZIP_OR_FOLDER", help="The paper's reward functions, for files without arm means."),
+]
+KeepAll = Annotated[bool, typer.Option("--keep-all", help="Keep those who did no better than chance.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder to write to.")]
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        typer.echo(line, err=True)
+
+
+@app.command()
+def analyse(
+    out: Out,
+    additive: Additive = None,
+    change_point: ChangePoint = None,
+    functions: Functions = None,
+    keep_all: KeepAll = False,
+) -> None:
+    """Recover people's regret, draw it, and fit the paper's regressions."""
+    from jaxcomp.humans import analysis, reading, regressions, regret, tables
+
+    regressions.mixed_model()
+    study = regret.with_regret(reading.read_study(additive or [], change_point or []), functions, keep_all)
+    tables.folder(out)
+    _say(*analysis.account(study))
+    result = analysis.analyse(study)
+    analysis.save(result, out)
+    _say(*analysis.caveats(result.coefficients), f"Wrote the tables and the figure to {out}")
+    typer.echo((out / "coefficients.csv").read_text(), nl=False)
+
+
+@app.command()
+def task(
+    out: Out,
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed of the page's stock of tasks.")] = 0,
+    functions: Annotated[
+        Path | None,
+        typer.Option(metavar="ZIP_OR_FOLDER", help="Draw from the paper's pool instead of its equations."),
+    ] = None,
+) -> None:
+    """Write the casino experiment as one static web page."""
+    from jaxcomp.humans import page
+
+    _say(f"Wrote {page.write(out, seed, functions)}. Open it, or put it on any web host.")

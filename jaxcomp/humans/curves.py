@@ -1,0 +1,115 @@
+"""Regret by trial, for people and for models, as tables and as figures."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import NullLocator
+
+from jaxcomp.analysis import stats
+from jaxcomp.analysis.sections import COLOURS, DASHES, Plot, panels
+from jaxcomp.humans.reading import TASKS, TRIALS
+from jaxcomp.tasks.bandit_pool_files import FOLDERS
+
+CELL = ["rule", "curriculum"]
+CONDITIONS = {True: "curriculum", False: "no curriculum"}
+CELLS = [(rule, curriculum) for curriculum in CONDITIONS for rule in FOLDERS.values()]
+MARKERS = "osD^vP*X"
+
+
+def summarise(frame: pd.DataFrame, by: list[str], column: str = "regret") -> pd.DataFrame:
+    """The mean of `column` in each group, with its 95% interval over the group's `n` rows."""
+    rows = [(*key, *stats.mean(group[column])[:4]) for key, group in frame.groupby(by)]
+    return pd.DataFrame(rows, columns=[*by, column, "low", "high", "n"]).replace([-np.inf, np.inf], np.nan)
+
+
+def people_curves(final: pd.DataFrame) -> pd.DataFrame:
+    """Regret by trial on the last task and on all tasks. Each participant counts once."""
+    last = final[final.task == max([TASKS - 1, *final.task.unique()])]
+    both = pd.concat([last.assign(tasks="last"), final.assign(tasks="all")])
+    by = ["tasks", *CELL, "trial"]
+    each = both.groupby([*by, "person"], as_index=False)[["regret", "chance"]].mean()
+    return summarise(each, by).assign(chance=each.groupby(by).chance.mean().to_numpy())
+
+
+def cell(frame: pd.DataFrame, rule: str, curriculum: bool) -> pd.DataFrame:
+    return frame[(frame.rule == rule) & (frame.curriculum == curriculum)]
+
+
+def draw(ax: Any, curve: pd.DataFrame, x: str, label: str, style: int, **options: Any) -> None:
+    """One line of regret with its intervals."""
+    look = {"color": COLOURS[style % 8], "linestyle": DASHES[style % 8], "marker": MARKERS[style % 8]}
+    spread = [(curve.regret - curve.low).fillna(0), (curve.high - curve.regret).fillna(0)]
+    plain = label.replace("$", r"\$")  # a name from a file is not mathematics
+    ax.errorbar(curve[x], curve.regret, spread, label=plain, markersize=4, capsize=2, **look | options)
+
+
+def legend(figure: Any) -> None:
+    """One legend below all the panels."""
+    entries = {}
+    for ax in figure.axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries.update(zip(labels, handles, strict=True))
+    if entries:
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, frameon=False)
+
+
+def _trial_axes(ax: Any, title: str) -> None:
+    ax.set(
+        title=title, xticks=range(1, TRIALS + 1), xlabel="Trial of the final sub-task", ylabel="Mean regret"
+    )
+    ax.set_ylim(bottom=0)
+
+
+def figure_3(curves: pd.DataFrame) -> Plot:
+    """The paper's Figure 3 c and d, which show the last task, above the same for all tasks."""
+    figure, axes = panels(2, 2, sharey=True)
+    titles = [(tasks, rule) for tasks in ("last", "all") for rule in FOLDERS.values()]
+    for ax, (tasks, rule) in zip(axes, titles, strict=True):
+        shown = curves[(curves.tasks == tasks) & (curves.rule == rule)]
+        for style, (curriculum, label) in enumerate(CONDITIONS.items()):
+            if len(curve := cell(shown, rule, curriculum)):
+                draw(ax, curve, "trial", label, style)
+        if len(shown):
+            ax.axhline(np.average(shown.chance, weights=shown.n), color="grey", linestyle=":", label="chance")
+        else:
+            ax.text(0.5, 0.5, "no participants", transform=ax.transAxes, ha="center")
+    for ax, (tasks, rule) in zip(axes, titles, strict=True):
+        _trial_axes(ax, f"{rule.capitalize()}, {'last task' if tasks == 'last' else 'all tasks'}")
+    legend(figure)
+    return Plot("people-regret", "People's regret, with 95% intervals over participants.", figure)
+
+
+def models_figure(people: pd.DataFrame, models: pd.DataFrame) -> Plot:
+    """People (all tasks) beside models, which have a column `model`."""
+    figure, axes = panels(2, 2, sharey=True)
+    for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
+        for style, name in enumerate(models.model.unique()):
+            if len(curve := cell(models[models.model == name], rule, curriculum)):
+                draw(ax, curve, "trial", name, style + (style >= 6))  # black is for people
+        if len(curve := cell(people, rule, curriculum)):
+            draw(ax, curve, "trial", "people", 0, color="black", linewidth=2.5)
+    for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
+        _trial_axes(ax, f"{rule.capitalize()}, {CONDITIONS[curriculum]}")
+    legend(figure)
+    caption = "People and models on the same reward functions, with 95% intervals over participants or runs."
+    return Plot("people-and-models", caption, figure)
+
+
+def budget_figure(people: pd.DataFrame, bounded: pd.DataFrame) -> Plot:
+    """Mean regret against the budget, with people's as a band. `people` has one row a cell."""
+    figure, axes = panels(2, 2, sharey=True)
+    for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
+        if len(curve := cell(bounded, rule, curriculum)):
+            draw(ax, curve, "budget", "bounded meta-RL", 0)
+            ax.set_xscale("symlog", linthresh=1)
+            ax.xaxis.set_minor_locator(NullLocator())
+        for row in cell(people, rule, curriculum).itertuples():
+            ax.axhline(row.regret, color="black", linestyle="--", label="people")
+            ax.axhspan(row.low, row.high, color="black", alpha=0.15, linewidth=0)
+        title = f"{rule.capitalize()}, {CONDITIONS[curriculum]}"
+        ax.set(title=title, xlabel="Budget (nats)", ylabel="Mean regret, trials 1 to 5")
+    axes[0].set_ylim(bottom=0)
+    legend(figure)
+    caption = "Regret against the weights' description length, with 95% intervals over runs or participants."
+    return Plot("people-budget", caption, figure)

@@ -1,0 +1,69 @@
+"""Lapse rate and stickiness, fitted for each person on top of an agent's policy, scored on held-out tasks.
+
+A person chooses arm a with probability proportional to
+
+    ((1 - lapse) * policy[a] + lapse / arms) * exp(stickiness * [a was chosen on the trial before])
+"""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+FOLDS = 5
+# No lapse of 0: one held-out choice that a greedy agent would not make would then cost infinity.
+LAPSES = np.linspace(1, 0.025, 40, dtype=np.float32)
+STICKINESS = np.linspace(-4, 6, 41, dtype=np.float32)
+
+
+class Fit(NamedTuple):
+    """`heldout` scores each fold with parameters from the others. The parameters here use all tasks."""
+
+    heldout: jax.Array
+    variant: jax.Array
+    lapse: jax.Array
+    stickiness: jax.Array
+
+
+def log_likelihood(
+    policy: jax.Array, choices: jax.Array, lapse: jax.Array, stickiness: jax.Array
+) -> jax.Array:
+    """Of one sub-task's `choices` [trials] under `policy` [trials, arms]. Trial 1 has no stickiness."""
+    chex.assert_rank([policy, choices], [2, 1])
+    trials, arms = policy.shape
+    chosen = (1 - lapse) * policy[jnp.arange(trials), choices] + lapse / arms
+    previous = (1 - lapse) * policy[jnp.arange(1, trials), choices[:-1]] + lapse / arms
+    repeats = (choices[1:] == choices[:-1]).sum()
+    # One logarithm of a product, since this line runs for every point of the grid.
+    return (
+        jnp.log(chosen).sum() + stickiness * repeats - jnp.log((1 + jnp.expm1(stickiness) * previous).prod())
+    )
+
+
+def fit_person(policies: jax.Array, choices: jax.Array, played: jax.Array) -> Fit:
+    """`policies` is [variants, tasks, trials, arms]. The variant, such as a budget, is fitted too.
+
+    `choices` is [tasks, trials], and `played` [tasks] is false for padding.
+    """
+    chex.assert_rank([policies, choices, played], [4, 2, 1])
+    score = jax.vmap(log_likelihood, (None, None, None, 0))
+    score = jax.vmap(score, (None, None, 0, None))
+    score = jax.vmap(score, (0, None, None, None))
+    scores = jax.vmap(score, (1, 0, None, None))(policies, choices, LAPSES, STICKINESS)
+    by_task = jnp.where(played[:, None], scores.reshape(len(choices), -1), 0)
+    by_fold = jax.ops.segment_sum(by_task, jnp.arange(len(choices)) % FOLDS, FOLDS)
+    total = by_fold.sum(0)
+    heldout = by_fold[jnp.arange(FOLDS), (total - by_fold).argmax(1)].sum()
+    variant, lapse, stickiness = jnp.unravel_index(total.argmax(), scores.shape[1:])
+    # A uniform policy is all lapse, whichever grid point rounding favours.
+    lapse = jnp.where(jnp.ptp(policies[variant]) < 1e-6, 0, lapse)
+    return Fit(heldout, variant, jnp.asarray(LAPSES)[lapse], jnp.asarray(STICKINESS)[stickiness])
+
+
+@jax.jit
+def fit(policies: jax.Array, choices: jax.Array, played: jax.Array) -> Fit:
+    """`fit_person` for `policies` [people, models, variants, ...]. Each field is [people, models]."""
+    models = jax.vmap(fit_person, (0, None, None))
+    return jax.lax.map(lambda person: models(*person), (policies, choices, played))

@@ -1,0 +1,72 @@
+"""The pool of reward functions that the paper's participants played."""
+
+import functools
+import json
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from jaxcomp.errors import UsageError
+
+ARMS = 6
+NOISE = 0.1
+FOLDERS = {"add": "additive", "changepoint": "change-point"}
+LINEAR, PERIODIC = ("pos", "neg"), ("even", "odd")
+# A composite's name gives its two parts. Under the change-point rule the left half comes first.
+FAMILIES = {a + b: (a, b) for a in LINEAR for b in PERIODIC} | {
+    b + a: (a, b) for a in LINEAR for b in PERIODIC
+}
+SOURCE = "envs/ of github.com/akjagadish/compositional-bandits at commit 36bfa22"
+_FILE = re.compile(rf"(?:^|/)({'|'.join(FOLDERS)})/({'|'.join(FAMILIES)})/([a-z]+)(\d+)\.json$")
+
+Pool = dict[tuple[str, str], np.ndarray]
+"""Arm means by rule and family, as [functions, 3, arms]: linear, periodic and composite."""
+
+
+def _files(path: Path) -> Iterator[tuple[re.Match[str], bytes]]:
+    if path.is_dir():
+        for file in path.resolve().rglob("*.json"):
+            if match := _FILE.search(file.as_posix()):
+                yield match, file.read_bytes()
+        return
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            if match := _FILE.search(name):
+                yield match, archive.read(name)
+
+
+def _means(text: bytes, name: str) -> np.ndarray:
+    try:
+        means = np.array(json.loads(text)["y"], float)
+        if means.shape == (ARMS,) and np.isfinite(means).all():
+            return means
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise UsageError(f"{name} must be JSON whose 'y' holds {ARMS} arm means. Use {SOURCE}.")
+
+
+@functools.cache
+def read_pool(path: Path) -> Pool:
+    """Read a zip or a folder that holds `{add,changepoint}/FAMILY/{part}{n}.json` at any depth."""
+    found: dict[tuple[str, str], dict[int, dict[str, np.ndarray]]] = {}
+    try:
+        for match, text in _files(path):
+            folder, family, part, index = match.groups()
+            parts = found.setdefault((FOLDERS[folder], family), {}).setdefault(int(index), {})
+            parts[part] = _means(text, f"{path}: {match.string}")
+    except (OSError, zipfile.BadZipFile) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"Cannot read reward functions from {path}: {cause}. Use {SOURCE}.") from None
+    if not found:
+        raise UsageError(f"{path} holds no files like add/posodd/pos0.json. Use {SOURCE}.")
+    pool = {}
+    for (rule, family), functions in sorted(found.items()):
+        names = (*FAMILIES[family], family)
+        for number, parts in functions.items():
+            if missing := [name for name in names if name not in parts]:
+                raise UsageError(f"{path} lacks {family}/{missing[0]}{number}.json ({rule}). Use {SOURCE}.")
+        pool[rule, family] = np.array([[functions[i][name] for name in names] for i in sorted(functions)])
+    return pool

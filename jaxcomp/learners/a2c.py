@@ -1,0 +1,195 @@
+"""Advantage actor-critic with a recurrent network: one update after each batch of whole episodes."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+
+from jaxcomp.errors import UsageError
+from jaxcomp.models.actor_critic import ActorCritic, Memory, Tape
+from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
+from jaxcomp.tasks.episodic import Episodic, streams
+
+Weights = dict[str, Any]
+
+
+class State(NamedTuple):
+    weights: Weights
+    optimiser: optax.OptState
+    episodes: jax.Array
+    training_key: jax.Array
+    evaluation_key: jax.Array
+
+
+class Cursor(NamedTuple):
+    """Where each episode of a batch has got to."""
+
+    memory: Memory
+    observation: jax.Array
+    state: Any
+    running: jax.Array
+
+
+class Rollout(NamedTuple):
+    """A stretch of steps, `[T, batch]`. `counts` is false once an episode has ended."""
+
+    tape: Tape
+    actions: jax.Array
+    rewards: jax.Array
+    discounts: jax.Array
+    counts: jax.Array
+    last_value: jax.Array
+
+
+class A2C(Learner):
+    """Every episode starts from a blank memory. `episodes` counts episodes, whatever the `batch_size`.
+
+    An episode longer than `unroll` steps is played in stretches: memory carries over, gradients do not.
+    The entropy weight falls linearly from `entropy_weight` to 0.
+    """
+
+    cpu_batch: ClassVar[int] = 5
+
+    task: Episodic = part("bandit")
+    episodes: int = static(200_000, low=0)
+    batch_size: int = static(1, low=1)
+    hidden_size: int = static(48, low=1)
+    unroll: int = static(100, low=1)
+    learning_rate: float = traced(1e-3, low=0)
+    discount: float = traced(1.0, low=0, high=1)
+    value_weight: float = traced(0.5, low=0)
+    entropy_weight: float = traced(0.1, low=0)
+    max_gradient_norm: float = traced(40.0, low=0)
+
+    def check(self) -> None:
+        if not isinstance(self.task, Episodic):
+            raise UsageError(
+                f"A2C cannot play {type(self.task).__name__}. Use the task 'bandit' or 'gymnax'."
+            )
+        if self.max_gradient_norm == 0:
+            raise UsageError(
+                "A max_gradient_norm of 0 allows no learning. For no clipping, set it very high."
+            )
+
+    @property
+    def steps(self) -> int:
+        return self.episodes
+
+    @property
+    def optimiser(self) -> optax.GradientTransformation:
+        return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), optax.adam(self.learning_rate))
+
+    def network(self, key: jax.Array) -> ActorCritic:
+        observation, _ = jax.eval_shape(lambda key: self.task.reset(key, training=False), key)
+        return ActorCritic(observation.size, self.task.actions, self.hidden_size, nnx.Rngs(key))
+
+    def build(self, weights: Weights) -> ActorCritic:
+        graph, state = nnx.split(nnx.eval_shape(lambda: self.network(jax.random.PRNGKey(0))))
+        nnx.replace_by_pure_dict(state, jax.tree.map(jnp.asarray, weights))
+        return nnx.merge(graph, state)
+
+    def model(self, weights: Weights) -> Any:
+        return self.build(weights)
+
+    def weights(self, state: State) -> Weights:
+        return state.weights
+
+    def init(self, keys: Keys) -> State:
+        weights = nnx.to_pure_dict(nnx.state(self.network(keys.init)))
+        return State(weights, self.optimiser.init(weights), jnp.int32(0), *streams(keys))
+
+    def roll(self, model: ActorCritic, cursor: Cursor, keys: jax.Array, start: Any) -> tuple[Cursor, Rollout]:
+        """Play each episode of a batch from step `start`, for one stretch."""
+        task = self.task
+        length = min(task.horizon, self.unroll)
+
+        def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+            keys = jax.random.split(key, length + 1)
+            return jax.random.gumbel(keys[0], (length, task.actions)), jax.vmap(task.chance)(keys[1:])
+
+        def step(carry: tuple, draws: tuple) -> tuple[tuple, tuple]:
+            (memory, observation, state), (gumbel, chance) = carry, draws
+            memory, tape = model.step(memory, observation)
+            action = jnp.argmax(model.heads(memory.hidden)[0] + gumbel, axis=-1)
+            after = jax.vmap(task.step)(chance, state, action)
+            record = tape, action, after.reward, after.terminated, after.truncated
+            return (memory, after.observation, after.state), record
+
+        draws = jax.vmap(draw, out_axes=1)(keys)
+        (memory, observation, state), record = jax.lax.scan(step, cursor[:3], draws)
+        tape, actions, rewards, terminated, truncated = record
+
+        time = start + jnp.arange(length)[:, None]
+        truncated |= time + 1 >= task.horizon
+        end = jnp.where(terminated | truncated, time, start + length).min(0)
+        # Undiscounted, a task that never ends has no finite value: there the time limit must be its end.
+        stops = terminated | (truncated & ~(task.bootstraps & jnp.less(self.discount, 1)))
+        last_value = jnp.zeros(len(keys))
+        if task.bootstraps or length < task.horizon:
+            last_value = model.heads(model.step(memory, observation)[0].hidden)[1]
+        discounts, counts = jnp.where(stops, 0, self.discount), cursor.running & (time <= end)
+        cursor = Cursor(memory, observation, state, cursor.running & (end == start + length))
+        return cursor, Rollout(tape, actions, task.scale(rewards), discounts, counts, last_value)
+
+    def loss(self, weights: Weights, rollout: Rollout, entropy_weight: jax.Array) -> jax.Array:
+        """Summed over each episode's steps, averaged over the batch. The advantage is the one-step error."""
+        logits, values = self.build(weights).recall(rollout.tape)
+        following = jax.lax.stop_gradient(jnp.concatenate([values[1:], rollout.last_value[None]]))
+        advantage = rollout.rewards + rollout.discounts * following - values
+        log_policy = jax.nn.log_softmax(logits)
+        chosen = (log_policy * jax.nn.one_hot(rollout.actions, logits.shape[-1])).sum(-1)
+        entropy = -(jnp.exp(log_policy) * log_policy).sum(-1)
+        actor = -chosen * jax.lax.stop_gradient(advantage) - entropy_weight * entropy
+        return jnp.where(rollout.counts, actor + self.value_weight * advantage**2, 0).sum() / self.batch_size
+
+    def gradient(self, weights: Weights, key: jax.Array, first: jax.Array) -> Weights:
+        """The loss's gradient on the batch of episodes numbered from `first`."""
+        model, numbers = self.build(weights), first + jnp.arange(self.batch_size)
+        entropy_weight = self.entropy_weight * (1 - first / max(self.episodes, 1))
+        keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number)))(numbers)
+
+        def begin(key: jax.Array, number: jax.Array) -> Cursor:
+            return Cursor(model.blank(), *self.task.reset(key, training=True), number < self.episodes)
+
+        def stretch(cursor: Cursor, keys: jax.Array, start: Any) -> tuple[Cursor, Weights]:
+            cursor, rollout = self.roll(model, cursor, keys, start)
+            return cursor, jax.grad(self.loss)(weights, rollout, entropy_weight)
+
+        def accumulate(carry: tuple) -> tuple:
+            cursor, total, start = carry
+            cursor, more = stretch(cursor, jax.vmap(jax.random.fold_in, (0, None))(keys[:, 1], start), start)
+            return cursor, optax.tree.add(total, more), start + self.unroll
+
+        cursor = jax.vmap(begin)(keys[:, 0], numbers)
+        if self.task.horizon <= self.unroll:
+            return stretch(cursor, keys[:, 1], 0)[1]
+        carry = cursor, optax.tree.zeros_like(weights), 0
+        return jax.lax.while_loop(lambda carry: carry[0].running.any(), accumulate, carry)[1]
+
+    def update(self, state: State, first: jax.Array) -> State:
+        gradient = self.gradient(state.weights, state.training_key, first)
+        updates, optimiser = self.optimiser.update(gradient, state.optimiser)
+        return state._replace(weights=optax.apply_updates(state.weights, updates), optimiser=optimiser)
+
+    def train(self, state: State, steps: jax.Array) -> State:
+        # A batch is played whole in the call that reaches its first episode, however the run is cut.
+        batch = self.batch_size
+        done, due = ((episodes + batch - 1) // batch for episodes in (state.episodes, state.episodes + steps))
+        # Under vmap, a count that depends on the state costs a select of the whole state on each update.
+        count = steps if batch == 1 else due - done
+        with jax.default_matmul_precision("highest"):
+            state = jax.lax.fori_loop(
+                0, count, lambda i, state: self.update(state, (done + i) * batch), state
+            )
+        return state._replace(episodes=state.episodes + steps)
+
+    def evaluate(self, state: State) -> Metrics:
+        model = self.build(state.weights)
+
+        def agent(key: jax.Array, memory: Memory, observation: jax.Array) -> tuple[Memory, jax.Array]:
+            memory, _ = model.step(memory, observation)
+            return memory, jax.random.categorical(key, model.heads(memory.hidden)[0])
+
+        return self.task.evaluate(state.evaluation_key, agent, model.blank())

@@ -1,0 +1,44 @@
+"""Train thousands of small recurrent learners at once in JAX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jaxcomp.errors import UsageError
+from jaxcomp.sweep import sweep
+
+if TYPE_CHECKING:
+    from jaxcomp.protocol import Learner, static, traced
+    from jaxcomp.sweep.results import load, load_curves
+    from jaxcomp.sweep.weights import restore
+    from jaxcomp.tasks.tokens import Episode, TokenTask
+
+__all__ = [
+    "Episode",
+    "Learner",
+    "TokenTask",
+    "UsageError",
+    "load",
+    "load_curves",
+    "restore",
+    "static",
+    "sweep",
+    "traced",
+]
+
+# Imported on first use, so that `--help`, `status` and `results` never wait for JAX.
+_HOMES = {
+    "Episode": "tasks.tokens",
+    "Learner": "protocol",
+    "TokenTask": "tasks.tokens",
+    "load": "sweep.results",
+    "load_curves": "sweep.results",
+    "restore": "sweep.weights",
+    "static": "protocol",
+    "traced": "protocol",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxcomp' has no attribute '{name}'")
+    return getattr(import_module(f"jaxcomp.{_HOMES[name]}"), name)

@@ -8,6 +8,10 @@ class UsageError(ValueError):
     """Bad input. The message names the cause and the fix; the command line prints it and exits 2."""
 
 
+class SweepError(RuntimeError):
+    """The machine let a sweep down, as by a full disk. Saved work stands; the command line exits 1."""
+
+
 class KernelUnavailable(Exception):
     """No fused kernel serves these settings on this machine. The message is one line that says why."""
 

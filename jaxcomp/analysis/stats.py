@@ -74,5 +74,7 @@ def difference(first: ArrayLike, second: ArrayLike) -> Estimate:
     a, b = mean(first), mean(second)
     low, high = -np.inf, np.inf
     if min(a.runs, b.runs) > 1 and (a.low < a.high or b.low < b.high):
-        low, high = stats.ttest_ind(_finite(first)[0], _finite(second)[0], equal_var=False).confidence_interval()
+        low, high = stats.ttest_ind(
+            _finite(first)[0], _finite(second)[0], equal_var=False
+        ).confidence_interval()
     return Estimate(a.value - b.value, float(low), float(high), min(a.runs, b.runs), a.diverged + b.diverged)

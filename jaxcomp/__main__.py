@@ -1,0 +1,3 @@
+from jaxcomp.cli import main
+
+main()

@@ -1,0 +1,168 @@
+"""The command line: argument parsing only. Commands import what they need, so `--help` is quick."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from jaxcomp.errors import SweepError, UsageError
+from jaxcomp.humans.cli import app as humans
+from jaxcomp.sweep.experiment import Experiment, built_in
+
+app = typer.Typer(
+    help="Train thousands of small recurrent learners at once.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(humans, name="humans")
+
+Sweep = Annotated[Path, Argument(metavar="DIR", help="A sweep's folder.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder to write. The same command again resumes it.")]
+Slurm = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=VALUE", help="Submit a job array: jobs=N, time=MINUTES, or any sbatch option."),
+]
+
+
+def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for text in texts or []:
+        key, equals, value = (piece.strip() for piece in text.partition("="))
+        if not (key and equals):
+            raise UsageError(f"{flag} takes KEY=VALUE, not '{text}'.")
+        if key in pairs:
+            raise UsageError(f"{flag} gives '{key}' twice. Give it once.")
+        pairs[key] = value
+    return pairs
+
+
+@app.command("list")
+def list_experiments(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME|FILE.toml]", help="List this one's settings.")
+    ] = None,
+) -> None:
+    """List the experiments, or the settings of one."""
+    if name:
+        from jaxcomp.sweep.settings import describe
+
+        print(describe(Experiment.read(name)))
+        return
+    width = max(map(len, built_in()))
+    for each in built_in():
+        print(f"{each:{width}}  {Experiment.read(each).description}")
+
+
+@app.command()
+def run(
+    experiment: Annotated[str, Argument(metavar="NAME|FILE.toml", help="See `jaxcomp list`.")],
+    out: Out,
+    seeds: Annotated[
+        str | None, Option(metavar="N|A:B", help="N seeds from 0, or from A up to before B.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")
+    ] = None,
+    grid: Annotated[
+        list[str] | None, Option(metavar="KEY=V1,V2", help="Run every seed with each value.")
+    ] = None,
+    kernel: Annotated[Literal["auto", "xla", "fused"], Option(help="How to train.")] = "auto",
+    chunk: Annotated[
+        int | None, Option(metavar="N", help="Runs to train at once [default: what fits].")
+    ] = None,
+    shard: Annotated[str, Option(metavar="I/N", help="Train only share I of N, counting from 0.")] = "0/1",
+    slurm: Slurm = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only print runs, memory, disk and time.")] = False,
+) -> None:
+    """Run a sweep, or resume it."""
+    axes = {key: [value.strip() for value in text.split(",")] for key, text in _pairs("--grid", grid).items()}
+    chosen = Experiment.read(experiment).override(seeds, _pairs("--set", settings), axes)
+    if not (share := re.fullmatch(r"(\d+)/(\d+)", shard)):
+        raise UsageError(f"--shard takes I/N, such as 0/4, not '{shard}'.")
+
+    from jaxcomp.sweep import slurm as cluster
+    from jaxcomp.sweep.execute import execute
+    from jaxcomp.sweep.forecast import forecast
+    from jaxcomp.sweep.job import Job
+    from jaxcomp.sweep.results import summary
+
+    job = Job(chosen, out, kernel, chunk, (int(share[1]), int(share[2])))
+    if dry_run:
+        print(forecast(job))
+    elif slurm:
+        print(*cluster.submit(job, _pairs("--slurm", slurm)), sep="\n")
+        typer.echo(
+            f"Submitted. Follow it with `jaxcomp status {out}`; logs are in {cluster.logs(out)}.", err=True
+        )
+    else:
+        execute(job)
+        if len(table := summary(out)):
+            print(table.to_string(index=False, float_format="{:.4g}".format))
+
+
+@app.command()
+def status(folder: Sweep) -> None:
+    """Show which runs are done, running, failed and missing."""
+    from jaxcomp.sweep.results import status
+
+    print(status(folder))
+
+
+@app.command()
+def results(folder: Sweep, csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False) -> None:
+    """Print one row for each finished run."""
+    from jaxcomp.sweep.results import load
+
+    frame = load(folder)
+    if csv:
+        frame.to_csv(sys.stdout, index=False)
+    elif len(frame):
+        print(frame.to_string(index=False, float_format="{:.6g}".format))
+    typer.echo(f"{len(frame)} runs, {(frame['status'] == 'diverged').sum()} diverged", err=True)
+
+
+@app.command()
+def report(folder: Sweep) -> None:
+    """Write an HTML report of a sweep, finished or not, into its folder."""
+    from jaxcomp.analysis.overview import report
+
+    print(report(folder))
+
+
+@app.command()
+def reproduce(
+    out: Out,
+    scale: Annotated[
+        Literal["smoke", "laptop", "paper"], Option(help="How many runs, and how long.")
+    ] = "laptop",
+    human_data: Annotated[Path | None, Option(metavar="DIR", help="Add the analysis of people.")] = None,
+    slurm: Slurm = None,
+) -> None:
+    """Run the experiments of both papers, and report on their claims."""
+    from jaxcomp.reproduce import reproduce
+
+    if page := reproduce(out, scale, human_data, _pairs("--slurm", slurm)):
+        print(page)
+
+
+@app.command()
+def bench(
+    study: Annotated[Literal["all", "lookup", "bandit"], Argument(help="Which learner to time.")] = "all",
+) -> None:
+    """Time our trainers beside plain Flax and PyTorch. Use an idle machine."""
+    from jaxcomp.bench import main
+
+    main(study)
+
+
+def main() -> None:
+    try:
+        app(prog_name="jaxcomp")
+    except (UsageError, SweepError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

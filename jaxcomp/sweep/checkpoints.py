@@ -1,0 +1,60 @@
+"""Unfinished runs on disk: their whole state, their step and their curves so far."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcomp.sweep import arrays
+from jaxcomp.sweep.plan import Span
+from jaxcomp.sweep.progress import say
+from jaxcomp.sweep.store import Folder
+
+Curve = list[dict[str, np.ndarray]]  # for each point so far, each metric of each run
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    state: Any
+    curve: Curve
+
+
+def _step(path: Path) -> int:
+    return int(path.name.partition("@")[2])
+
+
+def save(folder: Folder, span: Span, checkpoint: Checkpoint) -> None:
+    flat = arrays.flatten(checkpoint.state)
+    for index, name in enumerate(checkpoint.curve[0] if checkpoint.curve else ()):
+        flat[f"curve.{index}"] = np.stack([point[name] for point in checkpoint.curve], axis=1)
+    path = folder.path / "checkpoints" / f"{span.name}@{checkpoint.step}"
+    if not path.exists():
+        arrays.save(folder, path, flat)
+    prune(folder, span)
+
+
+def latest(folder: Folder, span: Span, shapes: Any, metrics: list[str]) -> Checkpoint | None:
+    """These runs' rows of the furthest readable checkpoint that holds them all."""
+    found = [(whole, path) for whole, path in folder.entries("checkpoints", span) if whole.contains(span)]
+    for whole, path in sorted(found, key=lambda entry: -_step(entry[1])):
+        if (flat := arrays.read(path)) is None:
+            say(f"{path} is damaged. Its runs will be redone.")
+            folder.set_aside(path)
+            continue
+        rows = {
+            name: value[span.start - whole.start : span.stop - whole.start] for name, value in flat.items()
+        }
+        points = rows["curve.0"].shape[1] if "curve.0" in rows else 0
+        curve = [
+            {name: rows[f"curve.{i}"][:, point] for i, name in enumerate(metrics)} for point in range(points)
+        ]
+        return Checkpoint(_step(path), arrays.unflatten(rows, shapes, span.size), curve)
+    return None
+
+
+def prune(folder: Folder, near: Span) -> None:
+    """Remove checkpoints all of whose runs are done or have a later one."""
+    for span, path in folder.entries("checkpoints", near):
+        later = [other for other, at in folder.entries("checkpoints", span) if _step(at) > _step(path)]
+        if not span.without([*later, *folder.spans("results")]):
+            folder.remove(path)

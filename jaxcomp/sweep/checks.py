@@ -1,0 +1,86 @@
+"""What is wrong with a learner, in plain words, found by tracing it before the sweep starts."""
+
+import traceback
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcomp.errors import UsageError
+from jaxcomp.protocol import Learner
+from jaxcomp.sweep.engine import state_shapes
+
+_NOT_JITTABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+
+
+@contextmanager
+def _explained(learner: Learner, method: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        own = [
+            frame for frame in traceback.extract_tb(error.__traceback__) if "-packages" not in frame.filename
+        ]
+        place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        if isinstance(error, _NOT_JITTABLE):
+            cause = (
+                "it is not jittable, since it needs the value of a traced array. Use jax.lax.fori_loop and "
+                "jnp.where in place of Python's `for` and `if`, or declare the setting as static."
+            )
+        raise UsageError(f"{type(learner).__name__}.{method} fails{place}: {cause}") from error
+
+
+def length(learner: Learner) -> None:
+    with _explained(learner, "steps"):
+        # Under tracing, a length that depends on a traced setting shows itself.
+        found: list[Any] = []
+        jax.eval_shape(lambda traced: found.append(traced.steps), learner)
+    if not (isinstance(found[0], int) and 0 <= found[0] < 2**31):
+        raise UsageError(
+            f"A run of {type(learner).__name__} has {found[0]} steps. "
+            f"That must be a whole number from 0 to {2**31 - 1:,} that follows from static settings."
+        )
+
+
+def training(learner: Learner) -> None:
+    with _explained(learner, "init"):
+        before = state_shapes(learner)
+    with _explained(learner, "train"):
+        after = jax.eval_shape(type(learner).train, learner, before, jnp.int32(1))
+    name = type(learner).__name__
+    if jax.tree.structure(before) != jax.tree.structure(after):
+        raise UsageError(f"{name}.train must return a state with the same structure as the one from `init`.")
+    for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
+        if (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise UsageError(
+                f"{name}.train changes state{jax.tree_util.keystr(path)} from {old.dtype}{list(old.shape)} to "
+                f"{new.dtype}{list(new.shape)}. Shapes and types must stay as `init` made them."
+            )
+
+
+def metrics(learner: Learner) -> list[str]:
+    """The names of the learner's metrics."""
+
+    def evaluate(learner: Learner, state: Any) -> OrderedDict[str, jax.Array]:
+        found = learner.evaluate(state)
+        if not (isinstance(found, Mapping) and found and all(isinstance(name, str) for name in found)):
+            raise UsageError(
+                f"{type(learner).__name__}.evaluate must return a dict of one or more named scalars."
+            )
+        return OrderedDict((name, jnp.asarray(value)) for name, value in found.items())
+
+    with _explained(learner, "init"):
+        state = state_shapes(learner)
+    with _explained(learner, "evaluate"):
+        shapes = jax.eval_shape(evaluate, learner, state)
+    for name, value in shapes.items():
+        if value.shape:
+            raise UsageError(f"The metric '{name}' has shape {value.shape}. Reduce it to a scalar.")
+    return list(shapes)

@@ -1,0 +1,62 @@
+"""The devices that a sweep runs on, and their memory."""
+
+import os
+import platform
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import psutil
+
+from jaxcomp.cache import cache_folder
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def configure() -> None:
+    """Give JAX one CPU device a core and a compilation cache, unless the user has chosen otherwise.
+
+    XLA runs programs this small on one core, so more devices are what keeps every core busy.
+    """
+    chosen = jax.config.values
+    if chosen["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in os.environ.get(
+        "XLA_FLAGS", ""
+    ):
+        with suppress(RuntimeError):  # JAX has already started
+            jax.config.update("jax_num_cpu_devices", cores())
+    if not chosen["jax_compilation_cache_dir"]:
+        with suppress(OSError):  # without a cache it is only slower
+            (cache_folder() / "xla").mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def free_bytes(devices: list[Any]) -> int:
+    """What the fullest device can still hold. CPU devices share the host's memory."""
+    stats = [device.memory_stats() for device in devices]
+    if all(each and "bytes_limit" in each for each in stats):
+        return min(each["bytes_limit"] - each["bytes_in_use"] for each in stats)
+    return free_host_bytes() // len(devices)
+
+
+def free_host_bytes() -> int:
+    return psutil.virtual_memory().available
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or "resource_exhausted" in text or "out of memory" in text
+
+
+def provenance() -> dict[str, Any]:
+    packages = ("jaxcomp", "jax", "jaxlib", "flax", "optax", "gymnax", "tinygp", "orbax-checkpoint", "numpy")
+    device = jax.local_devices()[0]
+    return {
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in packages}},
+        "system": f"{platform.system()} {platform.machine()}",
+        "platform": device.platform,
+        "device": device.device_kind,
+    }

@@ -1,0 +1,124 @@
+"""Experiment files: finding, reading and overriding them."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+from jaxcomp.errors import UsageError, unknown
+
+MOST_RUNS = 10_000_000
+SEED_LIMIT = 2**32
+SCALES = ("smoke", "laptop", "paper")
+_KEYS = {
+    "description": str,
+    "learner": str,
+    "seeds": int | str,
+    "settings": dict,
+    "grid": dict,
+    "scale": dict,
+}
+
+
+def built_in() -> dict[str, Path]:
+    """The shipped experiments: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    folder = package / "experiments" if (package / "experiments").is_dir() else package.parent / "experiments"
+    return dict(sorted((path.stem, path) for path in folder.glob("*.toml")))
+
+
+def parse_seeds(seeds: object) -> range:
+    """A count, `A:B` or a range, as a range."""
+    if isinstance(seeds, Integral | str) and (match := re.fullmatch(r"(?:(-?\d+):)?(-?\d+)", str(seeds))):
+        seeds = range(int(match[1] or 0), int(match[2]))
+    if not isinstance(seeds, range) or seeds.step != 1:
+        raise UsageError(
+            f"Cannot read the seeds {seeds!r}. Give a count such as 16, or a range such as 16:32."
+        )
+    if not (0 <= seeds.start < seeds.stop <= SEED_LIMIT and len(seeds) <= MOST_RUNS):
+        raise UsageError(
+            f"The seed range {seeds.start}:{seeds.stop} is {'out of bounds' if seeds else 'empty'}. "
+            f"Give from 1 to {MOST_RUNS:,} seeds between 0 and {SEED_LIMIT - 1:,}; A:B stops before B."
+        )
+    return seeds
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """What to train, as the user wrote it. `jaxcomp.sweep.settings` checks the values."""
+
+    name: str
+    description: str
+    parts: dict[str, str]
+    seeds: range
+    settings: dict[str, Any]
+    grid: dict[str, list[Any]]
+    scales: dict[str, dict[str, Any]]
+    source: str | None  # the folder of a user's file, where their modules are looked for
+
+    @classmethod
+    def read(cls, name: str | os.PathLike[str]) -> Self:
+        shipped = built_in().get(str(name))
+        path = shipped or Path(name)
+        if not (path.is_file() or path.suffix == ".toml"):
+            raise unknown("experiment", str(name), built_in())
+        table = _read_toml(path)
+        # Any other string names a part, such as the task. Only the learner knows which parts it has.
+        parts = {key: value for key, value in table.items() if key == "learner" or key not in _KEYS}
+        for key, value in table.items():
+            if not isinstance(value, _KEYS.get(key, str)):
+                if key in _KEYS:
+                    raise UsageError(f"{path}: '{key}' cannot be {value!r}. See docs/sweeps.md for its form.")
+                raise UsageError(f"{path}: {unknown('key', key, _KEYS)} Settings go under [settings].")
+        if "learner" not in parts:
+            raise UsageError(f'{path} names no learner. Add a line such as: learner = "supervised"')
+        source = None if shipped else str(path.resolve().parent)
+        bare = cls(
+            path.stem, table.get("description", ""), parts, range(1), {}, {}, table.get("scale", {}), source
+        )
+        return bare.override(table.get("seeds"), table.get("settings"), table.get("grid"))
+
+    def override(
+        self,
+        seeds: object = None,
+        settings: Mapping[str, Any] | None = None,
+        grid: Mapping[str, Iterable[Any]] | None = None,
+    ) -> Self:
+        """A setting takes its key out of the grid, and a grid takes its key out of the settings."""
+        settings, axes = settings or {}, {}
+        for key, values in (grid or {}).items():
+            if key in settings:
+                raise UsageError(f"'{key}' is both set and in the grid. Keep one of the two.")
+            axes[key] = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
+            if not axes[key]:
+                raise UsageError(f"The grid of '{key}' needs a list of one or more values, not {values!r}.")
+        return replace(
+            self,
+            seeds=self.seeds if seeds is None else parse_seeds(seeds),
+            settings={key: value for key, value in {**self.settings, **settings}.items() if key not in axes},
+            grid={key: values for key, values in {**self.grid, **axes}.items() if key not in settings},
+        )
+
+    def at_scale(self, scale: str) -> Self:
+        """The experiment as `jaxcomp reproduce` runs it. A scale's grid replaces the whole grid."""
+        changes = self.scales[scale]
+        base = replace(self, grid={}) if "grid" in changes else self
+        return base.override(**changes)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        cause = str(error).replace("end of document", f"line {len(text.splitlines())}")
+        raise UsageError(f"{path} is not valid TOML: {cause}.") from None

@@ -1,0 +1,111 @@
+"""The runs of a sweep that share one compiled program: their learner, kernel and chunk size."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcomp.errors import KernelUnavailable, UsageError, unknown
+from jaxcomp.protocol import Kernel, Learner
+from jaxcomp.sweep import checks, devices
+from jaxcomp.sweep.engine import Batch, Engine, size_in_bytes, state_shapes
+from jaxcomp.sweep.plan import Plan, Span
+from jaxcomp.sweep.progress import say_once
+from jaxcomp.sweep.settings import Schema
+
+CURVE_POINTS = 40
+FEWEST_STEPS_BETWEEN_POINTS = 1000
+MOST_CURVE_POINTS = 10_000
+# A core gains nothing from a large chunk, so its chunks are cut to give results every few minutes.
+CORE_STEPS, CORE_RUNS, CORE_BYTES = 10_000_000, 128, 256 << 20
+
+
+class Group:
+    def __init__(self, plan: Plan, index: int, schema: Schema) -> None:
+        self.plan, self.index = plan, index
+        self.cells = [plan.values(index, cell) for cell in range(len(plan.cells))]
+        self.learners: list[Learner] = [schema.build(values) for values in self.cells]
+        self.learner = self.learners[0]
+
+    @cached_property
+    def points(self) -> list[int]:
+        """The steps at which runs are evaluated. The last is the end of the run."""
+        steps = self.learner.steps
+        default = max(math.ceil(steps / CURVE_POINTS), FEWEST_STEPS_BETWEEN_POINTS)
+        every = self.plan.settings["evaluate_every"] or default
+        if steps > every * MOST_CURVE_POINTS:
+            raise UsageError(
+                f"A curve can have {MOST_CURVE_POINTS:,} points. "
+                f"Set evaluate_every to {math.ceil(steps / MOST_CURVE_POINTS)} or more."
+            )
+        return [*range(every, steps, every), steps]
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        return checks.metrics(self.learner)
+
+    def check(self) -> None:
+        """Refuse, in plain words, a learner that the sweep could not run or record."""
+        checks.length(self.learner)
+        if any(":" in name for name in self.plan.parts.values()):
+            checks.training(self.learner)
+        for name in {"seed", "status", "step", *self.plan.grid}.intersection(self.metrics):
+            raise UsageError(f"The metric '{name}' has the name of another column. Rename it.")
+        best_by = self.plan.settings["best_by"].removeprefix("-")
+        if isinstance(self.plan.settings["keep_weights"], int) and best_by not in self.metrics:
+            raise UsageError(
+                f"Keeping the best runs needs a metric in 'best_by'. {unknown('metric', best_by, self.metrics)}"
+            )
+        self.points  # noqa: B018 (it checks itself)
+
+    def kernel(self, choice: str) -> Kernel | None:
+        """The fused kernel, or None for XLA."""
+        if choice == "xla" or (choice == "auto" and type(self.learner).fused is Learner.fused):
+            return None
+        try:
+            return self.learner.fused(jax.local_devices()[0].platform, choice == "fused")
+        except KernelUnavailable as error:
+            reason = str(error).rstrip(".")
+            if choice == "fused":
+                raise UsageError(f"No fused kernel: {reason}. Use --kernel auto or xla.") from None
+            say_once(f"Using XLA: {reason}.")
+            return None
+
+    def engine(self, runs: int, kernel: Kernel | None, chunk: int | None) -> Engine:
+        """Programs for `chunk` runs at once, or else for the most of `runs` that fit in memory."""
+        local = jax.local_devices()
+        if chunk:
+            return Engine(self.learner, min(chunk, runs), kernel, local)
+        free = devices.free_bytes(local) * 0.8
+        state = max(size_in_bytes(state_shapes(self.learner)), 1)
+        # The host holds a chunk's state up to four times over while it is being saved.
+        most = min(free / 2, devices.free_host_bytes() / 4 / len(local)) / state
+        if local[0].platform == "cpu":
+            timely = max(CORE_STEPS / max(self.learner.steps, 1), self.learner.cpu_batch)
+            most = min(most, timely, CORE_RUNS, CORE_BYTES / state)
+        while True:
+            # A power of two, so that small changes in free memory give the same chunks on a resume.
+            each = 2 ** int(math.log2(max(most, 1)))
+            chunks = math.ceil(runs / (each * len(local)))
+            size = min(math.ceil(runs / chunks / len(local)) * len(local), runs)
+            engine = Engine(self.learner, size, kernel, local)
+            if each == 1 or (needs := engine.needs()) <= free:
+                return engine
+            most = size / len(local) * min(free / needs, 0.5)
+
+    def batch(self, engine: Engine, span: Span) -> Batch:
+        seeds, cells = self.plan.runs(span)
+
+        def stream(key: str) -> np.ndarray:
+            fixed = np.array([-1 if values[key] is None else values[key] for values in self.cells])[cells]
+            return np.where(fixed < 0, seeds, fixed)
+
+        return engine.place(self.learners, cells, stream("init_seed"), stream("order_seed"))
+
+    def labels(self, span: Span) -> Mapping[str, Any]:
+        """The grid's values for each run."""
+        cells = self.plan.runs(span)[1]
+        return {key: [self.cells[cell][key] for cell in cells] for key in self.plan.grid}

@@ -1,0 +1,112 @@
+"""One request to run a sweep, and all that is checked before it may start."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxcomp.errors import UsageError, unknown
+from jaxcomp.sweep import devices
+from jaxcomp.sweep.claims import alone
+from jaxcomp.sweep.experiment import MOST_RUNS, Experiment
+from jaxcomp.sweep.group import Group
+from jaxcomp.sweep.plan import Plan
+from jaxcomp.sweep.settings import Schema
+from jaxcomp.sweep.store import Folder
+
+KERNELS = ("auto", "xla", "fused")
+MOST_CELLS = 100_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """An experiment, its folder, and how to run it. The last three fields may change on a resume."""
+
+    experiment: Experiment
+    out: Path
+    kernel: str = "auto"
+    chunk: int | None = None
+    shard: tuple[int, int] = (0, 1)
+
+    def __post_init__(self) -> None:
+        if self.kernel not in KERNELS:
+            raise unknown("kernel", self.kernel, KERNELS)
+        if self.chunk is not None and self.chunk < 1:
+            raise UsageError(f"A chunk cannot have {self.chunk} runs. Give 1 or more.")
+        if not 0 <= self.shard[0] < self.shard[1]:
+            raise UsageError(
+                f"There is no shard {self.shard[0]}/{self.shard[1]}. In I/N, I runs from 0 to N-1."
+            )
+
+    def prepare(self) -> tuple[Plan, list[Group]]:
+        """Check the settings, the folder and the learner, and write nothing."""
+        devices.configure()
+        schema = Schema(self.experiment.parts, self.experiment.source)
+        plan, folder = _resolve(self.experiment, schema), Folder(self.out)
+        if not folder.is_new():
+            plan = _agreed(folder, plan, schema.defaults())
+        groups = [Group(plan, index, schema) for index in range(len(plan.groups))]
+        for group in groups:
+            group.check()
+        return plan, groups
+
+    def open(self, plan: Plan) -> Folder:
+        """Create the folder or join it, and note that these seeds are wanted."""
+        folder = Folder(self.out)
+        folder.make()
+        with alone(folder):
+            if not folder.manifest.exists():
+                folder.write_plan(plan)
+        stored = folder.plan()
+        if (stored.parts, stored.settings, stored.groups, stored.cells) != (
+            plan.parts,
+            plan.settings,
+            plan.groups,
+            plan.cells,
+        ):
+            raise UsageError(
+                f"Another command has just started a different sweep in {self.out}. Choose another."
+            )
+        folder.request(self.experiment.seeds)
+        return folder
+
+
+def _resolve(experiment: Experiment, schema: Schema) -> Plan:
+    given = {key: schema.parse(key, value) for key, value in experiment.settings.items()}
+    grid = {key: [schema.parse(key, value) for value in values] for key, values in experiment.grid.items()}
+    for key, values in grid.items():
+        if key in ("evaluate_every", "keep_weights", "best_by"):
+            raise UsageError(f"'{key}' holds for the whole sweep. Set it once, outside the grid.")
+        if len(set(values)) < len(values):
+            raise UsageError(f"The grid of '{key}' repeats a value: {values}. Give each once.")
+    cells = math.prod(map(len, grid.values()))
+    if cells > MOST_CELLS or cells * len(experiment.seeds) > MOST_RUNS:
+        raise UsageError(
+            f"{len(experiment.seeds):,} seeds in {cells:,} grid cells are too many. "
+            f"The limits are {MOST_RUNS:,} runs and {MOST_CELLS:,} cells."
+        )
+    settings = {key: value for key, value in (schema.defaults() | given).items() if key not in grid}
+    traced = [key for key in grid if schema.settings[key].traced]
+    return Plan(experiment.name, schema.parts, settings, grid, traced, experiment.source)
+
+
+def _agreed(folder: Folder, wanted: Plan, defaults: dict[str, Any]) -> Plan:
+    """The folder's plan, which numbers its runs, if it describes the same sweep as `wanted`."""
+
+    def flat(plan: Plan) -> dict[str, Any]:
+        # A setting that is newer than the folder counts as its default.
+        return defaults | plan.parts | plan.settings | {k: sorted(v, key=str) for k, v in plan.grid.items()}
+
+    stored = folder.plan()
+    there, here = flat(stored), flat(wanted)
+    keys = [key for key in here | there if there.get(key) != here.get(key)]
+    if stored.parts != wanted.parts:
+        keys = [key for key in keys if key in stored.parts | wanted.parts]
+    if keys:
+        changes = "; ".join(f"{key} is {there.get(key)!r} there and {here.get(key)!r} here" for key in keys)
+        raise UsageError(
+            f"{folder.path} holds a sweep with another config: {changes}. Match it, or choose another folder."
+        )
+    return stored

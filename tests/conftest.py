@@ -1,6 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
+
+from jaxcomp.sweep import devices
+
+# Tests share kernels and compiled programs with each other, and leave the user's cache alone.
+os.environ.setdefault("JAXCOMP_CACHE", str(Path(__file__).resolve().parents[1] / "build" / "test-cache"))
+devices.configure()
 
 
 @pytest.fixture(scope="session")

@@ -42,15 +42,21 @@ class Job:
 
     def prepare(self) -> tuple[Plan, list[Group]]:
         """Check the settings, the folder and the learner, and write nothing."""
-        devices.configure()
-        schema = Schema(self.experiment.parts, self.experiment.source)
-        plan, folder = _resolve(self.experiment, schema), Folder(self.out)
-        if not folder.is_new():
-            plan = _agreed(folder, plan, schema.defaults())
+        plan, schema = self._plan()
         groups = [Group(plan, index, schema) for index in range(len(plan.groups))]
         for group in groups:
             group.check()
         return plan, groups
+
+    def is_done(self) -> bool:
+        done = Folder(self.out).spans("results")
+        return not any(span.without(done) for span in self._plan()[0].spans(self.experiment.seeds))
+
+    def _plan(self) -> tuple[Plan, Schema]:
+        devices.configure()
+        schema = Schema(self.experiment.parts, self.experiment.source)
+        plan, folder = _resolve(self.experiment, schema), Folder(self.out)
+        return plan if folder.is_new() else _agreed(folder, plan, schema.defaults()), schema
 
     def open(self, plan: Plan) -> Folder:
         """Create the folder or join it, and note that these seeds are wanted."""

@@ -187,9 +187,4 @@ class A2C(Learner):
 
     def evaluate(self, state: State) -> Metrics:
         model = self.build(state.weights)
-
-        def agent(key: jax.Array, memory: Memory, observation: jax.Array) -> tuple[Memory, jax.Array]:
-            memory, _ = model.step(memory, observation)
-            return memory, jax.random.categorical(key, model.heads(memory.hidden)[0])
-
-        return self.task.evaluate(state.evaluation_key, agent, model.blank())
+        return self.task.evaluate(state.evaluation_key, model.act, model.blank())

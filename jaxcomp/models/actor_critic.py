@@ -109,6 +109,11 @@ class ActorCritic(nnx.Module):
         actor, critic = jax.nn.relu(self.actor(shared)), jax.nn.relu(self.critic(shared))
         return self.policy(actor), self.value(critic)[..., 0]
 
+    def act(self, key: jax.Array, memory: Memory, observation: jax.Array) -> tuple[Memory, jax.Array]:
+        """Take in an observation, and draw an action."""
+        memory, _ = self.step(memory, observation)
+        return memory, jax.random.categorical(key, self.heads(memory.hidden)[0])
+
     def recall(self, tape: Tape) -> tuple[jax.Array, jax.Array]:
         """The logits and values along a tape `[T, ...]` that `step` made with these same weights."""
         assert self.lstm.bias is not None

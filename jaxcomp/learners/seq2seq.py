@@ -1,0 +1,114 @@
+"""Train an encoder-decoder on machine-tasks splits, with optional guidance of its attention."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+
+from jaxcomp.errors import UsageError
+from jaxcomp.models.seq2seq import Cell, EncoderDecoder
+from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
+from jaxcomp.tasks.machine_tasks import END, PAD, MachineTasks, Sentences
+
+
+class State(NamedTuple):
+    params: nnx.State
+    moments: optax.OptState
+    order: jax.Array
+    step: jax.Array
+
+
+class Seq2Seq(Learner):
+    """AdamW on the `train` split, at a rate that falls linearly to zero.
+
+    A step is one batch; `guidance` weighs the loss on attention.
+    """
+
+    task: MachineTasks = part("machine-tasks")
+    cell: Cell = static("gru")
+    embedding_size: int = static(16, low=1, high=4096)
+    hidden_size: int = static(128, low=1, high=4096)
+    full_focus: bool = static(False)
+    epochs: int = static(100, low=0, high=100_000)
+    batch_size: int = static(8, low=1, high=4096)
+    learning_rate: float = traced(1e-3, low=0)
+    weight_decay: float = traced(0.0, low=0)
+    guidance: float = traced(0.0, low=0)
+
+    def check(self) -> None:
+        for item in self.task.items()["train"]:
+            if self.guidance and not item.attention:
+                raise UsageError(
+                    f"The training row '{' '.join(item.source)}' does not show where to attend, as its "
+                    "target is not the input and then one result a table. "
+                    "Add an attention column, or set guidance=0."
+                )
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * math.ceil(len(self.task.items()["train"]) / self.batch_size)
+
+    @property
+    def optimiser(self) -> optax.GradientTransformation:
+        rate = optax.linear_schedule(self.learning_rate, 0, self.steps)
+        return optax.adamw(rate, weight_decay=self.weight_decay)
+
+    def network(self, key: jax.Array) -> EncoderDecoder:
+        corpus = self.task.corpus()
+        return EncoderDecoder(
+            len(corpus.source_tokens),
+            len(corpus.target_tokens),
+            cell=self.cell,
+            embedding_size=self.embedding_size,
+            hidden_size=self.hidden_size,
+            full_focus=self.full_focus,
+            rngs=nnx.Rngs(key),
+        )
+
+    def weights(self, state: State) -> nnx.State:
+        return state.params
+
+    def model(self, weights: nnx.State) -> EncoderDecoder:
+        return nnx.merge(nnx.graphdef(nnx.eval_shape(lambda: self.network(jax.random.key(0)))), weights)
+
+    def init(self, keys: Keys) -> State:
+        params = nnx.state(self.network(keys.init))
+        return State(params, self.optimiser.init(params), keys.order, jnp.int32(0))
+
+    def loss(self, params: nnx.State, batch: Sentences) -> jax.Array:
+        """The mean over target tokens of the output's cross-entropy plus `guidance` times the attention's."""
+        logits, attention = _teacher_force(self.model(params), batch)
+        output = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(batch.target, 0))
+        attended = jnp.take_along_axis(attention, jnp.maximum(batch.attention, 0)[..., None], -1)[..., 0]
+        return jnp.mean(output - self.guidance * attended, where=batch.target != PAD)
+
+    def train(self, state: State, steps: jax.Array) -> State:
+        data = jax.tree.map(jnp.asarray, self.task.corpus().split("train"))
+        size = len(data.source)
+        batches = math.ceil(size / self.batch_size)
+
+        def update(_: jax.Array, state: State) -> State:
+            epoch, batch = divmod(state.step, batches)
+            shuffled = jax.random.permutation(jax.random.fold_in(state.order, epoch), size)
+            rows = shuffled[(batch * self.batch_size + jnp.arange(self.batch_size)) % size]
+            gradients = jax.grad(self.loss)(state.params, jax.tree.map(lambda column: column[rows], data))
+            updates, moments = self.optimiser.update(gradients, state.moments, state.params)
+            return State(optax.apply_updates(state.params, updates), moments, state.order, state.step + 1)
+
+        return jax.lax.fori_loop(0, steps, update, state)
+
+    def evaluate(self, state: State) -> Metrics:
+        corpus = self.task.corpus()
+        logits, _ = _teacher_force(self.model(state.params), corpus.sentences)
+        # Greedy decoding gets a whole sequence right exactly when teacher forcing does.
+        target = corpus.sentences.target
+        right = jnp.all(logits.argmax(-1) == target, -1, where=target != PAD)
+        return {f"{name}_accuracy": right[rows].mean() for name, rows in corpus.rows.items()}
+
+
+def _teacher_force(model: EncoderDecoder, batch: Sentences) -> tuple[jax.Array, jax.Array]:
+    previous = jnp.pad(batch.target[:, :-1], ((0, 0), (1, 0)), constant_values=END)
+    return jax.vmap(model)(jnp.asarray(batch.source), previous)

@@ -1,0 +1,76 @@
+"""An encoder-decoder with attention before the decoder's cell (Hupkes et al. 2018, arXiv 1805.09657)."""
+
+from functools import partial
+from typing import Any, Literal
+
+import chex
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+Cell = Literal["gru", "lstm"]
+
+
+class EncoderDecoder(nnx.Module):
+    """With `full_focus`, the attended context gates the decoder's input instead of being joined to it."""
+
+    def __init__(
+        self,
+        source_tokens: int,
+        target_tokens: int,
+        *,
+        cell: Cell,
+        embedding_size: int,
+        hidden_size: int,
+        full_focus: bool,
+        rngs: nnx.Rngs,
+    ) -> None:
+        def uniform(key: jax.Array, shape: Any, dtype: Any) -> jax.Array:
+            return jax.random.uniform(key, shape, dtype, -1, 1) / hidden_size**0.5  # PyTorch's default
+
+        kind: Any = nnx.GRUCell if cell == "gru" else nnx.OptimizedLSTMCell
+        recurrent = partial(kind, kernel_init=uniform, recurrent_kernel_init=uniform)
+        joined = embedding_size + hidden_size
+        unit = nnx.initializers.normal(1.0)
+        self.cell, self.hidden_size = cell, hidden_size
+        self.source_embedding = nnx.Embed(source_tokens, embedding_size, embedding_init=unit, rngs=rngs)
+        self.target_embedding = nnx.Embed(target_tokens, embedding_size, embedding_init=unit, rngs=rngs)
+        self.encoder = recurrent(embedding_size, hidden_size, rngs=rngs)
+        self.decoder = recurrent(hidden_size if full_focus else joined, hidden_size, rngs=rngs)
+        self.key = nnx.Linear(hidden_size, hidden_size, rngs=rngs)
+        self.query = nnx.Linear(hidden_size, hidden_size, use_bias=False, rngs=rngs)
+        self.score = nnx.Linear(hidden_size, 1, use_bias=False, rngs=rngs)
+        self.focus = nnx.Linear(joined, hidden_size, rngs=rngs) if full_focus else None
+        self.output = nnx.Linear(hidden_size, target_tokens, rngs=rngs)
+
+    def __call__(self, source: jax.Array, previous: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Logits [T, target tokens] and log attention [T, S], for a source [S] and previous outputs [T].
+
+        Negative source tokens are padding.
+        """
+        chex.assert_rank([source, previous], 1)
+        present = source >= 0
+
+        def encode(carry: Any, step: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
+            embedded, real = step
+            after, encoded = self.encoder(carry, embedded)
+            return jax.tree.map(lambda new, old: jnp.where(real, new, old), after, carry), encoded
+
+        zeros = jnp.zeros(self.hidden_size)
+        start = zeros if self.cell == "gru" else (zeros, zeros)
+        carry, memory = jax.lax.scan(encode, start, (self.source_embedding(source), present))
+        keys = self.key(memory)
+
+        def decode(carry: Any, embedded: jax.Array) -> tuple[Any, tuple[jax.Array, jax.Array]]:
+            hidden = carry if self.cell == "gru" else carry[1]
+            scores = self.score(nnx.relu(keys + self.query(hidden)))[:, 0]
+            attention = nnx.log_softmax(jnp.where(present, scores, -1e9))
+            context = jnp.exp(attention) @ memory
+            joined = jnp.concatenate([embedded, context])
+            carry, decoded = self.decoder(
+                carry, context * nnx.relu(self.focus(joined)) if self.focus else joined
+            )
+            return carry, (decoded, attention)
+
+        _, (decoded, attention) = jax.lax.scan(decode, carry, self.target_embedding(previous))
+        return self.output(decoded), attention

@@ -1,0 +1,113 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxcomp.errors import UsageError
+from jaxcomp.learners.evolution import Evolution
+from jaxcomp.protocol import Keys, Learner, static, traced
+
+
+class Walker(Learner):
+    """Gains most on each step at a pace of 0.1, nothing at 0, and breaks above 5."""
+
+    pace: float = traced(0.0, low=0, high=10)
+    lives: int = traced(1)
+    test_sign: float = traced(1.0)
+    length: int = static(400)
+
+    @property
+    def steps(self):
+        return self.length
+
+    def init(self, keys):
+        return {"score": jnp.float32(0), "mark": jax.random.uniform(keys.init)}
+
+    def train(self, state, steps):
+        gain = jnp.where(self.pace > 5, jnp.nan, jnp.round(16 / (1 + jnp.log10(10 * self.pace) ** 2)))
+        return state | {"score": state["score"] + gain * steps}
+
+    def evaluate(self, state):
+        score = state["score"]
+        return {"validation": score, "cost": -score, "heldout": self.test_sign * score}
+
+    def fused(self, platform, requested):
+        return jax.vmap(Walker.train)
+
+
+LEARNER = Evolution(member=Walker(), generation_steps=10, select_by="validation", mutate="pace=1e-4:10")
+KEYS = Keys(*jax.random.split(jax.random.PRNGKey(0), (2, 5)))
+init = jax.jit(jax.vmap(Evolution.init, (None, 0)))
+train = jax.jit(jax.vmap(Evolution.train, (None, 0, 0)))
+evaluate = jax.jit(jax.vmap(Evolution.evaluate, (None, 0)))
+
+
+def run(learner, *segments):
+    state = init(learner, KEYS)
+    for steps in segments or [learner.steps]:
+        state = train(learner, state, jnp.broadcast_to(jnp.array(steps), 5))
+    return state
+
+
+def assert_same(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def test_evolution_leaves_zero_and_finds_the_best_setting():
+    LEARNER.check()
+    assert not run(LEARNER, 9).settings["pace"].any()
+    state = run(LEARNER)
+    assert np.median(abs(np.log10(evaluate(LEARNER, state)["best_pace"] / 0.1))) < 0.3
+    assert_same(jax.vmap(LEARNER.weights)(state)["score"], np.nanmax(state.members["score"], 1))
+
+
+def test_selection_replaces_the_worst_quarter_and_counts_diverged_members_as_worst():
+    state = jax.tree.map(lambda x: x[0], init(LEARNER, KEYS))
+    scores = jnp.array([3, jnp.nan, 7, 1, 6, 2, 4, 5])
+    state = state._replace(members=state.members | {"score": scores}, settings={"pace": jnp.full(8, 0.01)})
+    after = jax.jit(LEARNER.select)(state)
+    assert_same(after.members["mark"], state.members["mark"][jnp.array([0, 4, 2, 2, 4, 5, 6, 7])])
+    assert np.flatnonzero(after.settings["pace"] != state.settings["pace"]).tolist() == [1, 3]
+
+
+def test_test_items_have_no_effect_on_selection():
+    assert_same(run(LEARNER), run(LEARNER.replace(member=Walker(test_sign=-1.0))))
+
+
+def test_a_minus_sign_lowers_a_metric():
+    assert_same(run(LEARNER), run(LEARNER.replace(select_by="-cost")))
+
+
+def test_segments_do_not_change_a_run():
+    assert_same(run(LEARNER), run(LEARNER, 7, 3, 0, 25, 365))
+
+
+def test_random_search_draws_once_and_copies_nobody():
+    learner = LEARNER.replace(search="random")
+    start, end = init(learner, KEYS), run(learner)
+    assert len(np.unique(start.settings["pace"])) == 40
+    assert_same((start.settings, start.members["mark"]), (end.settings, end.members["mark"]))
+
+
+def test_the_fused_path_agrees_even_if_runs_are_out_of_step():
+    runs = jax.tree.map(lambda x: jnp.full(5, x), LEARNER)
+    steps = [0, 5, 10, 33, 120]
+    fused = jax.jit(LEARNER.fused("cpu", True))(runs, run(LEARNER, 10), jnp.array(steps))
+    assert_same(fused, run(LEARNER, 10, steps))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"mutate": "paec=1:2"}, "Did you mean 'pace'"),
+        ({"mutate": "lives=1:2"}, "Unknown"),
+        ({"mutate": "pace"}, "NAME=LOW:HIGH"),
+        ({"mutate": "pace=0:1"}, "NAME=LOW:HIGH"),
+        ({"mutate": "pace=1:20"}, "more than pace allows"),
+        ({"select_by": "heldout"}, "test items"),
+        ({"select_by": "accuracy"}, "reports cost, heldout, validation"),
+    ],
+)
+def test_bad_settings_are_refused(settings, cause):
+    with pytest.raises(UsageError, match=cause):
+        LEARNER.replace(**settings).check()

@@ -1,0 +1,19 @@
+"""`jaxcomp bench`: our trainers beside plain ones, in episodes a second."""
+
+import sys
+
+from jaxcomp.bench.harness import benchmark
+from jaxcomp.errors import UsageError, unknown
+
+STUDIES = "lookup", "bandit"  # each is a module here with `TITLE` and `cases(place)`
+
+
+def main(study: str = "all", seconds: float = 2.5) -> None:
+    """Print a table for each study. `seconds` is the time for which each row is measured."""
+    if study not in ("all", *STUDIES):
+        raise unknown("benchmark", study, ("all", *STUDIES))
+    if not 0 < seconds < 3600:
+        raise UsageError(f"Each row needs between 0 and 3600 seconds, not {seconds}.")
+    for name in STUDIES if study == "all" else (study,):
+        print(f"Timing {name}. Other work on this machine will spoil the figures.", file=sys.stderr)
+        print(benchmark(f"{__name__}.{name}", seconds), end="\n\n", flush=True)

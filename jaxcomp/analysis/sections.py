@@ -28,6 +28,13 @@ class Claim:
     shortened: bool = False
 
     @property
+    def range(self) -> str:
+        low, high = (f"{end * 100:.3g}%" if self.percent else f"{end:.3g}" for end in self.accepts)
+        if "inf" in low + high:
+            return f"≤ {high}" if "inf" in low else f"≥ {low}"
+        return f"{low} to {high}"
+
+    @property
     def verdict(self) -> str:
         low, high = self.accepts
         if self.ours.runs >= FEWEST_RUNS:

@@ -65,8 +65,9 @@ class _OwnArrays(ocp.type_handlers.NumpyHandler):
 
 @cache
 def _checkpointer() -> ocp.Checkpointer:
-    # Orbax warns on every save that a plain Zarr checkpoint has no databases to merge.
-    logging.getLogger("absl").addFilter(lambda record: "Skipping merge of OCDBT" not in str(record.msg))
+    # Orbax warns that plain NumPy arrays in plain Zarr need none of its sharding machinery.
+    harmless = ("Skipping merge of OCDBT", "No jax.Array in TypeHandlerRegistry")
+    logging.getLogger("absl").addFilter(lambda record: not any(text in str(record.msg) for text in harmless))
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
     handlers = ocp.type_handlers.create_type_handler_registry((np.ndarray, _OwnArrays()))

@@ -1,0 +1,111 @@
+"""Kill a sweep at random moments, and check that it ends exactly where an unbroken one does."""
+
+import argparse
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import numpy as np
+from flax import nnx
+from pandas.testing import assert_frame_equal
+
+import jaxcomp
+
+SEEDS = 12
+SETTINGS = {"atomic_episodes": 3000, "mixed_episodes": 3000, "evaluate_every": 1000, "keep_weights": "all"}
+
+
+def launch(out: Path, chunk: int) -> subprocess.Popen[bytes]:
+    flags = [f"--set={key}={value}" for key, value in SETTINGS.items()]
+    command = [
+        "run",
+        "lookup-search",
+        f"--out={out}",
+        f"--seeds={SEEDS}",
+        f"--chunk={chunk}",
+        "--kernel=fused",
+    ]
+    with out.with_suffix(".log").open("ab") as log:
+        return subprocess.Popen(
+            [sys.executable, "-m", "jaxcomp", *command, *flags],
+            env=os.environ | {"JAXCOMP_CHECKPOINT_SECONDS": "0.02"},
+            stdout=log,
+            stderr=log,
+        )
+
+
+def wait(process: subprocess.Popen[bytes], condition: Callable[[], object]) -> None:
+    while process.poll() is None and not condition():
+        time.sleep(0.002)
+
+
+def kill_once(out: Path, chance: random.Random) -> str | None:
+    """Say when the kill landed, or None if the sweep finished first."""
+
+    def stamps(pattern: str) -> set[tuple[str, int]]:
+        try:
+            return {(path.name, path.stat().st_mtime_ns) for path in out.glob(pattern)}
+        except FileNotFoundError:
+            return set()
+
+    claims, litter = stamps("claims/*"), stamps("tmp/*@*")
+    process = launch(out, chance.choice([2, 3, 4, 12]))
+    aim = chance.choices(["start", "work", "checkpoint"], [1, 6, 3])[0]
+    if aim != "start":
+        wait(process, lambda: stamps("claims/*") - claims)
+    if aim == "checkpoint":
+        wait(process, lambda: stamps("tmp/*@*") - litter)
+    time.sleep(chance.uniform(0, {"start": 3, "work": 1.5, "checkpoint": 0.03}[aim]))
+    process.kill()
+    if (code := process.wait()) == 0:
+        return None
+    assert code < 0, out.with_suffix(".log").read_text()
+    if stamps("tmp/*@*") - litter:
+        return "while a checkpoint was written or removed"
+    return "at other work" if stamps("claims/*") - claims else "while starting or ending"
+
+
+def compare(out: Path, reference: Path) -> None:
+    assert "damaged" not in out.with_suffix(".log").read_text()
+    for load in (jaxcomp.load, jaxcomp.load_curves):
+        assert_frame_equal(load(out), load(reference), check_exact=True)
+    for seed in range(SEEDS):
+        weights = (nnx.state(jaxcomp.restore(folder, seed)) for folder in (out, reference))
+        jax.tree.map(np.testing.assert_array_equal, *weights)
+    assert not [path for kind in ("tmp", "claims", "checkpoints") for path in out.glob(f"{kind}/*")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    chance, kills, sweeps = random.Random(options.seed), Counter[str](), 0
+    root = Path(tempfile.mkdtemp(prefix="jaxcomp-soak-"))
+    print(f"Working in {root}, which stays if a check fails.", file=sys.stderr)
+    assert launch(root / "unbroken", SEEDS).wait() == 0
+    # A sweep that outruns its kills is checked, and the next one takes the rest.
+    while kills.total() < options.kills:
+        sweeps += 1
+        out = root / f"killed-{sweeps}"
+        while kills.total() < options.kills and (when := kill_once(out, chance)):
+            kills[when] += 1
+        assert launch(out, 4).wait() == 0
+        compare(out, root / "unbroken")
+        print(f"{kills.total()} kills so far", file=sys.stderr)
+    print(f"{kills.total()} kills over {sweeps} sweeps: results, curves and weights are bit-identical.")
+    for when, count in kills.most_common():
+        print(f"  {count} {when}")
+    shutil.rmtree(root)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""The report of any one sweep."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jaxcomp.analysis import stats
+from jaxcomp.analysis.page import write_page
+from jaxcomp.analysis.sections import COLOURS, Plot, Section, Table, panels
+from jaxcomp.sweep.plan import Plan
+from jaxcomp.sweep.results import load, load_curves, status
+from jaxcomp.sweep.store import Folder
+
+BEST_RUNS = 10
+Cells = list[tuple[str, pd.DataFrame]]
+
+
+def report(folder: Path) -> Path:
+    plan, table = Folder(folder).plan(), load(folder)
+    config = {**plan.parts, **plan.settings, **plan.grid}
+    listed = pd.DataFrame({"key": list(config), "value": [str(value) for value in config.values()]})
+    # A user's names and values are text, even with dollar signs in them.
+    with matplotlib.rc_context({"text.parse_math": False}):
+        sections = _sections(plan, table, load_curves(folder)) if len(table) else []
+        sections.append(Section("Config", [Table("A list is an axis of the grid.", listed)]))
+        return write_page(folder, plan.experiment, status(folder), sections)
+
+
+def _sections(plan: Plan, table: pd.DataFrame, curves: pd.DataFrame) -> list[Section]:
+    keys = [key for key, values in plan.grid.items() if len(values) > 1]
+    metrics = [column for column in table if column not in ("seed", "status", *plan.grid)]
+    cells, shown = _cells(table, keys), len(COLOURS)
+    only = f" The first {shown} of {len(cells)} grid cells are shown." if len(cells) > shown else ""
+    spread = Plot("distribution", f"Final values over seeds.{only}", _histograms(cells[:shown], metrics))
+    sections = [Section("Results", [_summary(cells, metrics), spread])]
+    if len(curves) > len(table):
+        figure = _curves(_cells(curves, keys)[:shown], metrics)
+        caption = f"The median of the finished runs, with bands for the middle 50% and 90% of them.{only}"
+        sections.append(Section("Curves", [Plot("curves", caption, figure)]))
+    if keys:
+        caption = (
+            "The mean at each value of {}, pooled over the rest of the grid, with its bootstrap interval."
+        )
+        effects = [Plot(f"effect-{key}", caption.format(key), _effect(table, key, metrics)) for key in keys]
+        sections.append(Section("Effects of the grid", effects))
+    return [*sections, Section("Best runs", _best(table, metrics, plan.settings["best_by"]))]
+
+
+def _cells(frame: pd.DataFrame, keys: list[str]) -> Cells:
+    if not keys:
+        return [("all runs", frame)]
+    return [
+        (", ".join(f"{key}={value}" for key, value in zip(keys, values, strict=True)), runs)
+        for values, runs in frame.groupby(keys, dropna=False)
+    ]
+
+
+def _summary(cells: Cells, metrics: list[str]) -> Table:
+    rows = [
+        {
+            "metric": metric,
+            "cell": label,
+            "runs": len(runs),
+            "diverged": (runs["status"] == "diverged").sum(),
+            "mean": stats.bootstrap(runs[metric], np.mean).text(),
+            "interquartile mean": stats.iqm(runs[metric]).text(),
+        }
+        for metric in metrics
+        for label, runs in cells
+    ]
+    return Table("Over the runs that did not diverge, with 95% bootstrap intervals.", pd.DataFrame(rows))
+
+
+def _panels(metrics: list[str]) -> tuple[Figure, list[tuple[str, Any]]]:
+    figure, axes = panels(math.ceil(len(metrics) / 3), min(len(metrics), 3))
+    for ax in axes[len(metrics) :]:
+        ax.remove()
+    return figure, list(zip(metrics, axes, strict=False))
+
+
+def _with_legend(figure: Figure, cells: Cells) -> Figure:
+    if len(cells) > 1:
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    return figure
+
+
+def _histograms(cells: Cells, metrics: list[str]) -> Figure:
+    figure, axes = _panels(metrics)
+    for metric, ax in axes:
+        values = [runs[metric].dropna().to_numpy(float) for _, runs in cells]
+        edges = np.histogram_bin_edges(np.concatenate(values), 20)
+        for (label, _), each in zip(cells, values, strict=True):
+            counts = np.histogram(each, edges)[0]
+            ax.plot(edges.repeat(2), [0, *counts.repeat(2), 0], label=label)
+        ax.set(xlabel=metric, ylabel="runs")
+    return _with_legend(figure, cells)
+
+
+def _curves(cells: Cells, metrics: list[str]) -> Figure:
+    figure, axes = _panels(metrics)
+    for metric, ax in axes:
+        for label, runs in cells:
+            bands = runs.groupby("step")[metric].quantile([0.05, 0.25, 0.5, 0.75, 0.95]).unstack()
+            (line,) = ax.plot(bands[0.5], label=label)
+            for low, high in ((0.05, 0.95), (0.25, 0.75)):
+                ax.fill_between(
+                    bands.index, bands[low], bands[high], color=line.get_color(), alpha=0.15, lw=0
+                )
+        ax.set(xlabel="step", ylabel=metric)
+    return _with_legend(figure, cells)
+
+
+def _effect(table: pd.DataFrame, key: str, metrics: list[str]) -> Figure:
+    figure, axes = _panels(metrics)
+    for metric, ax in axes:
+        for value, runs in table.groupby(key, dropna=False):
+            mean = stats.bootstrap(runs[metric], np.mean)
+            ax.plot([str(value)], [mean.value], "o", color=COLOURS[0])
+            ax.plot([str(value)] * 2, [mean.low, mean.high], "-", color=COLOURS[0])
+        ax.set(xlabel=key, ylabel=metric)
+        ax.margins(x=0.2)
+    return figure
+
+
+def _best(table: pd.DataFrame, metrics: list[str], best_by: str) -> list[Table]:
+    if (metric := best_by.removeprefix("-")) in metrics:
+        ends = ["lowest" if best_by.startswith("-") else "highest"]
+    else:  # nothing says which way is better
+        metric, ends = metrics[0], ["highest", "lowest"]
+    ranked = table.dropna(subset=metric)
+    return [
+        Table(f"The {end} {metric}.", ranked.sort_values(metric, ascending=end == "lowest").head(BEST_RUNS))
+        for end in ends
+    ]

@@ -1,0 +1,78 @@
+"""Every experiment at one scale, and then the report on them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from jaxcomp.analysis import bandits, lookup, lookup_beyond
+from jaxcomp.analysis.page import write_page
+from jaxcomp.humans import section as people
+from jaxcomp.sweep import slurm
+from jaxcomp.sweep.execute import execute
+from jaxcomp.sweep.experiment import Experiment, built_in
+from jaxcomp.sweep.forecast import forecast
+from jaxcomp.sweep.job import Job
+from jaxcomp.sweep.progress import duration, say
+from jaxcomp.sweep.store import Folder
+
+ABOUT = {
+    "smoke": "Smoke scale: a few steps of every experiment, in under 3 minutes. Its numbers mean nothing.",
+    "laptop": "Laptop scale: few runs, some of them shortened, in under 30 minutes on 2 cores.",
+    "paper": "Paper scale: the papers' full numbers of runs, at full length.",
+}
+
+
+def jobs(out: Path, scale: str, human_data: Path | None) -> list[Job]:
+    found = []
+    for name in built_in():
+        experiment = Experiment.read(name)
+        needs_people = name.startswith("people-")
+        if scale in experiment.scales and (human_data or not needs_people):
+            pool = (
+                {"functions": human_data.resolve() / "reward-functions.zip"}
+                if needs_people and human_data
+                else {}
+            )
+            found.append(Job(experiment.at_scale(scale).override(settings=pool), out / name))
+    return found
+
+
+def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[str, str]) -> Path | None:
+    """Return the report's path, or None if jobs went to Slurm and the report must wait for them."""
+    if human_data:
+        people.check(human_data)
+    if cluster:
+        slurm.check(cluster)
+    Folder(out).is_new()
+    say(ABOUT[scale])
+    planned = jobs(out, scale, human_data)
+    unfinished = [job for job in planned if not job.is_done()]
+    if scale == "paper" and unfinished:
+        _announce_time(unfinished)
+    if cluster and unfinished:
+        for job in unfinished:
+            say(f"{job.experiment.name}: submitted as {slurm.submit(job, cluster)[0].partition('_')[0]}")
+        say(
+            "Run the same command once these jobs have ended. It resubmits what is missing, or writes the report."
+        )
+        return None
+    for index, job in enumerate(planned, 1):
+        say(f"[{index}/{len(planned)}] {job.experiment.name}: {job.experiment.description}")
+        execute(job)
+    say("Writing the report.")
+    sections = [
+        lookup.section(out),
+        bandits.section(out),
+        people.section(out, human_data),
+        lookup_beyond.section(out),
+    ]
+    return write_page(out, "Two studies of compositional learning", ABOUT[scale], sections)
+
+
+def _announce_time(unfinished: list[Job]) -> None:
+    say("Timing a few seconds of each experiment, for an estimate.")
+    total = 0.0
+    for job in unfinished:
+        cost = forecast(job)
+        total += cost.seconds
+        say(f"  {job.experiment.name}: {cost.left:,} runs, about {duration(cost.seconds)}")
+    say(f"In all about {duration(total)} on this machine. Stop at any time; the same command resumes.")

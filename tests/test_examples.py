@@ -1,0 +1,71 @@
+"""The worked examples, and the report of a user's own sweep."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from walk import WALK
+
+import jaxcomp
+from jaxcomp.analysis import stats
+from jaxcomp.analysis.overview import report
+from jaxcomp.analysis.sections import Claim
+from jaxcomp.sweep.experiment import Experiment
+from jaxcomp.sweep.job import Job
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_a_token_task_learns_on_the_fused_kernel(tmp_path):
+    table = jaxcomp.sweep(EXAMPLES / "reverse.toml", tmp_path, seeds=2)
+    assert table["heldout_accuracy"].min() > 0.9
+    assert json.loads(next(tmp_path.glob("provenance/*")).read_text())["kernel"] == "fused"
+
+
+def test_an_environment_is_learned(tmp_path):
+    assert jaxcomp.sweep(EXAMPLES / "recall.toml", tmp_path)["episode_return"].min() > 0.9  # chance is 1/3
+
+
+def test_a_learner_is_swept_restored_and_reported(tmp_path):
+    jaxcomp.sweep(EXAMPLES / "regression.toml", tmp_path, shard=(0, 2))
+    np.testing.assert_allclose(jaxcomp.restore(tmp_path, 3, learning_rate=0.01), 1, atol=1e-3)
+    page = report(tmp_path).read_text()
+    assert "32 (8 diverged)" in page and "missing: seeds 8:16" in page and "The lowest error" in page
+    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+    figures = {
+        f"{name}.{kind}"
+        for name in ("distribution", "curves", "effect-learning_rate")
+        for kind in ("png", "pdf")
+    }
+    assert {path.name for path in tmp_path.glob("figures/*")} == figures
+
+
+def test_a_sweep_with_no_results_is_reported_and_its_text_stays_text(tmp_path):
+    job = Job(Experiment.read(shutil.copy(WALK, tmp_path / "<i>walk.toml")), tmp_path / "out")
+    job.open(job.prepare()[0])
+    page = report(tmp_path / "out").read_text()
+    assert "&lt;i&gt;walk" in page and "<i>" not in page
+
+
+def test_intervals_have_their_textbook_values():
+    assert stats.mean([1, 2, 3, np.nan]) == pytest.approx((2, -0.4841, 4.4841, 3, 1), abs=1e-4)
+    assert stats.share([False] * 300).high == pytest.approx(1 - 0.025 ** (1 / 300))
+    assert stats.iqm([-100, 1, 2, 3, 4, 5, 6, 1000]).value == 3.5
+    assert stats.difference([1, 2, 3], [0, 1, 2])[:3] == pytest.approx((1, -1.267, 3.267), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict"),
+    [
+        ([0.5, 0.51, 0.49], "agrees"),
+        ([0.9, 0.91, 0.89], "differs"),
+        ([0.1, 0.5, 0.9], "too few runs to tell"),
+        ([0.5, 0.5], "too few runs to tell"),
+        ([], "too few runs to tell"),
+    ],
+)
+def test_verdicts_follow_the_data(values, verdict):
+    assert Claim("", "", stats.mean(values), (0.4, 0.6)).verdict == verdict

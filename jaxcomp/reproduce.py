@@ -52,7 +52,7 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
         for job in unfinished:
             say(f"{job.experiment.name}: submitted as {slurm.submit(job, cluster)[0].partition('_')[0]}")
         say(
-            "Run the same command once these jobs have ended. It resubmits what is missing, or writes the report."
+            "Run the same command once they have ended, to resubmit what is missing or to get the report."
         )
         return None
     for index, job in enumerate(planned, 1):

@@ -56,7 +56,7 @@ def training(learner: Learner) -> None:
         after = jax.eval_shape(type(learner).train, learner, before, jnp.int32(1))
     name = type(learner).__name__
     if jax.tree.structure(before) != jax.tree.structure(after):
-        raise UsageError(f"{name}.train must return a state with the same structure as the one from `init`.")
+        raise UsageError(f"{name}.train must return a state with the structure that `init` gave it.")
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         if (old.shape, old.dtype) != (new.shape, new.dtype):
             raise UsageError(

@@ -69,7 +69,7 @@ class Engine:
     def place(
         self, learners: Sequence[Learner], cells: np.ndarray, init_seeds: np.ndarray, order_seeds: np.ndarray
     ) -> Batch:
-        """Lay out runs, where run i has the settings of `learners[cells[i]]`. They are dealt out like cards."""
+        """Deal runs out to the devices like cards. Run i has the settings of `learners[cells[i]]`."""
         turn, device = np.divmod(np.arange(len(cells)), len(self.devices))
         slots = device * self.blocks * self.width + turn
         stacked = jax.tree.map(lambda *values: np.array(values)[cells], *learners)

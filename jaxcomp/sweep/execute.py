@@ -78,7 +78,7 @@ def _repair(folder: Folder, plan: Plan, share: Span) -> None:
 
 @contextmanager
 def _stop_on_signals(stop: threading.Event) -> Iterator[None]:
-    """Turn the first signal into `stop`, and deliver it once the work is saved. A second Ctrl-C won't wait."""
+    """Turn the first signal into `stop`, and deliver it after saving. A second Ctrl-C won't wait."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

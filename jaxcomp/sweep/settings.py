@@ -161,8 +161,8 @@ def _setting(cls: type, field: dataclasses.Field[Any], hint: Any) -> Setting:
     words = get_args(hint) if get_origin(hint) is Literal and not traced else ()
     if "low" not in field.metadata or not (words or hint in allowed):
         raise UsageError(
-            f"Declare {cls.__name__}.{field.name} as `static(default)` with the type int, float, bool, str or "
-            "a Literal, or as `traced(default)` with the type int, float or bool."
+            f"Declare {cls.__name__}.{field.name} as `static(default)` with the type int, float, bool, "
+            "str or a Literal, or as `traced(default)` with the type int, float or bool."
         )
     low, high = field.metadata["low"], field.metadata["high"]
     return Setting(field.name, None if words else hint, field.default, traced, low, high, words)

@@ -57,7 +57,7 @@ class Keeper:
 
 
 def restore(folder: str | os.PathLike[str], seed: int, **cell: Any) -> Any:
-    """The trained model of one run. In a sweep with a grid, keywords give the run's value of each grid key."""
+    """The trained model of one run. Keywords give the run's value of each key in the grid."""
     devices.configure()
     store = Folder(folder)
     plan = store.plan()
@@ -74,7 +74,7 @@ def restore(folder: str | os.PathLike[str], seed: int, **cell: Any) -> Any:
         row = run.start - span.start
         return learner.model(wrap(jax.tree.map(lambda x, row=row: jnp.asarray(x[row]), rows), like))
     raise UsageError(
-        f"The weights of {plan.describe(run)} were not kept (keep_weights is {plan.settings['keep_weights']!r}). "
+        f"The weights of {plan.describe(run)} were not kept (keep_weights={plan.settings['keep_weights']}). "
         "Run that seed again in another folder, with --set keep_weights=all."
     )
 

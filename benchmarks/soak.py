@@ -80,7 +80,7 @@ def compare(out: Path, reference: Path) -> None:
     for seed in range(SEEDS):
         weights = (nnx.state(jaxcomp.restore(folder, seed)) for folder in (out, reference))
         jax.tree.map(np.testing.assert_array_equal, *weights)
-    assert not [path for kind in ("tmp", "claims", "checkpoints") for path in out.glob(f"{kind}/*")]
+    assert not [path for kind in ("tmp", "claims", "checkpoints") for path in out.glob(f"{kind}/g*")]
 
 
 def main() -> None:

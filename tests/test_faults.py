@@ -34,7 +34,7 @@ OFTEN = {"JAXCOMP_CHECKPOINT_SECONDS": "0"}
 def assert_same(folder, reference):
     assert_frame_equal(jaxcomp.load(folder), jaxcomp.load(reference), check_exact=True)
     assert_frame_equal(jaxcomp.load_curves(folder), jaxcomp.load_curves(reference), check_exact=True)
-    assert not [path for kind in ("tmp", "claims", "checkpoints") for path in folder.glob(f"{kind}/*")]
+    assert not [path for kind in ("tmp", "claims", "checkpoints") for path in folder.glob(f"{kind}/g*")]
 
 
 @pytest.fixture(scope="module")

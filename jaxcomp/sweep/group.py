@@ -21,6 +21,8 @@ FEWEST_STEPS_BETWEEN_POINTS = 1000
 MOST_CURVE_POINTS = 10_000
 # A core gains nothing from a large chunk, so its chunks are cut to give results every few minutes.
 CORE_STEPS, CORE_RUNS, CORE_BYTES = 10_000_000, 128, 256 << 20
+# Thousands of runs fill any card, and a larger state would take too long to save after a signal.
+DEVICE_BYTES = 1 << 30
 
 
 class Group:
@@ -81,7 +83,7 @@ class Group:
         free = devices.free_bytes(local) * 0.8
         state = max(size_in_bytes(state_shapes(self.learner)), 1)
         # The host holds a chunk's state up to four times over while it is being saved.
-        most = min(free / 2, devices.free_host_bytes() / 4 / len(local)) / state
+        most = min(free / 2, devices.free_host_bytes() / 4 / len(local), DEVICE_BYTES) / state
         if local[0].platform == "cpu":
             timely = max(CORE_STEPS / max(self.learner.steps, 1), self.learner.cpu_batch)
             most = min(most, timely, CORE_RUNS, CORE_BYTES / state)

@@ -91,7 +91,8 @@ class Folder:
         """Keep a note of what computes the next tables, and return the name by which they cite it."""
         text = json.dumps(provenance, indent=2)
         name = hashlib.sha256(text.encode()).hexdigest()[:12]
-        self.write_text(self.path / "provenance" / f"{name}.json", text)
+        if not (path := self.path / "provenance" / f"{name}.json").exists():
+            self.write_text(path, text)
         return name
 
     def entries(self, kind: str, within: Span | None = None) -> list[tuple[Span, Path]]:

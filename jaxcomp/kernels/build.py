@@ -14,15 +14,10 @@ from pathlib import Path
 import jax
 import jaxlib
 
+from jaxcomp.cache import cache_folder
 from jaxcomp.errors import KernelUnavailable
 
 SOURCES = Path(__file__).parent
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("JAXCOMP_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxcomp"
 
 
 def find_compiler(variable: str, *defaults: str) -> list[str]:

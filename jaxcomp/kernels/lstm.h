@@ -1,16 +1,13 @@
 // Trains one lookup network on a block of episodes, with one Adam update after each.
-// The sizes and settings in capitals are compile-time constants: see learners/supervised_fused.py.
 #pragma once
 
 #include <cmath>
 
+#include "call.h"
 #include "matrix.h"
 
 namespace {
 
-constexpr int H = HIDDEN, S = SIGMOID, I = INPUTS, O = OUTPUTS, T = LENGTH;
-constexpr int kRows = H + I + O + 1, kBias = kRows - 1;
-constexpr int kParameters = kRows * 4 * H + (H + 1) * S + (S + 1) * O;
 // Widths in vectors. The gates lie end to end with no padding between them. A layer's outputs end with a
 // lane that holds 1, which meets the next layer's bias.
 constexpr int ZV = vectors(4 * H), HV = vectors(H + 1), SV = vectors(S + 1), OV = vectors(O);
@@ -18,14 +15,7 @@ constexpr int kGateRoom = vectors(3 * H) + HV;  // whole-vector access to the la
 // Episodes that share stale weights pass through them together, so that each weight is loaded once for all.
 constexpr int G = std::min(STALENESS, 4);
 
-// One run's share of the call's arrays.
-struct Run {
-  float *weights, *mean, *square, *stale, *loss;
-  const int32_t *inputs, *targets;
-  const Rates* rates;
-  int32_t first_episode, count;
-};
-
+// Clears the lanes after the first `count`.
 template <int count>
 INLINE void keep(Vec (&v)[vectors(count + 1)]) {
   v[count / L] = first(count % L, v[count / L]);
@@ -49,7 +39,7 @@ class Trainer {
   };
   struct Answer {
     int step;
-    Vec middle[1][SV], logits[1][OV], d_logits[1][OV], d_middle[1][SV];
+    Vec hidden[1][HV], middle[1][SV], logits[1][OV], d_logits[1][OV], d_middle[1][SV];
   };
   struct Episode {
     const int32_t *inputs, *targets;
@@ -59,32 +49,40 @@ class Trainer {
     Slopes slopes[T][HV];
   } episodes[G];
   Vec hidden[T][G][HV], d_gates[T][G][kGateRoom];
+  const Vec* terms[kRows - H][T];  // for each one-hot row, the gates' gradients on the steps that used it
 
-  INLINE void cell_forward(int e, int t, const float* sums, Vec* cell) {
+  NOINLINE void cell_forward(int e, int t, const float* sums, Vec* cell) {
     for (int j = 0; j < HV; ++j) {
       const float* z = sums + j * L;
-      const Vec i = sigmoid(load(z)), f = sigmoid(load(z + H));
-      const Vec g = tanh(load(z + 2 * H)), o = sigmoid(load(z + 3 * H));
+      Vec gates[] = {load(z), load(z + H), load(z + 2 * H), load(z + 3 * H)};
+      squash<0b0100>(gates);
+      const Vec i = gates[0], f = gates[1], g = gates[2], o = gates[3];
       const Vec kept = f * cell[j], added = i * g;
       cell[j] = kept + added;
       episodes[e].slopes[t][j] = {added - added * i, kept - kept * f, i - added * g, o, o, f};
     }
-    for (int j = 0; j < HV; ++j) {
-      Slopes& slopes = episodes[e].slopes[t][j];
-      const Vec o = slopes.o, squashed = tanh(cell[j]), h = o * squashed;
-      hidden[t][e][j] = h;
-      slopes.o = h - h * o;
-      slopes.cell = o - h * squashed;
-    }
+    tiles<HV, 4>(TILE(start, n) {
+      Vec squashed[n];
+      EACH(j, n) squashed[j] = cell[start + j];
+      squash<0b1111>(squashed);
+      EACH(j, n) {
+        Slopes& slopes = episodes[e].slopes[t][start + j];
+        const Vec o = slopes.o, h = o * squashed[j];
+        hidden[t][e][start + j] = h;
+        slopes.o = h - h * o;
+        slopes.cell = o - h * squashed[j];
+      }
+    });
     end_with_one<H>(hidden[t][e]);
   }
 
   // Computes the logits of step t, and returns the likeliest token.
-  INLINE int answer(int e, int t) {
+  NOINLINE int answer(int e, int t) {
     Answer& a = episodes[e].answers[episodes[e].answer_count++];
     a.step = t;
-    middle.dots<S>(reinterpret_cast<Vec(&)[1][HV]>(hidden[t][e]), a.middle);
-    for (Vec& v : a.middle[0]) v = sigmoid(v);
+    EACH(j, HV) a.hidden[0][j] = hidden[t][e][j];
+    middle.dots<S>(a.hidden, a.middle);
+    squash<0>(a.middle[0]);
     end_with_one<S>(a.middle[0]);
     output.dots<O>(a.middle, a.logits);
     const float* logits = floats(a.logits[0]);
@@ -97,8 +95,9 @@ class Trainer {
     return length;
   }
 
-  __attribute__((noinline)) void forward() {
+  NOINLINE void forward() {
     Vec cells[G][HV] = {}, products[G][ZV] = {}, sums[kGateRoom] = {};
+    static constexpr Vec zeros[ZV] = {};
     for (int t = 0; t < longest(); ++t) {
       // Step 0 starts from zeros. Later steps walk the matrix in alternate directions, so that each
       // starts on the part that the last one left in the first-level cache.
@@ -107,10 +106,8 @@ class Trainer {
         Episode& episode = episodes[e];
         if (t >= episode.length) continue;
         const Vec *by_input = lstm.row(H + episode.inputs[t]), *bias = lstm.row(kBias);
-        for (int j = 0; j < ZV; ++j) sums[j] = products[e][j] + by_input[j] + bias[j];
-        if (episode.previous[t] >= 0) {
-          for (int j = 0; j < ZV; ++j) sums[j] += lstm.row(H + I + episode.previous[t])[j];
-        }
+        const Vec* by_output = episode.previous[t] < 0 ? zeros : lstm.row(H + I + episode.previous[t]);
+        for (int j = 0; j < ZV; ++j) sums[j] = (products[e][j] + bias[j]) + (by_input[j] + by_output[j]);
         cell_forward(e, t, floats(sums), cells[e]);
       }
       for (int e = 0; e < G; ++e) {
@@ -124,9 +121,12 @@ class Trainer {
   }
 
   // Leaves exp(logits - largest) in `out`, and returns their sum.
-  static INLINE float exponentials(const Answer& a, Vec* out, float& largest) {
+  static INLINE float exponentials(const Answer& a, Vec (&out)[OV], float& largest) {
     largest = *std::max_element(floats(a.logits[0]), floats(a.logits[0]) + O);
-    for (int j = 0; j < OV; ++j) out[j] = first(O - j * L, exponential(a.logits[0][j] - largest));
+    EACH(j, OV) out[j] = kLog2E * (a.logits[0][j] - largest);
+    constexpr float offsets[OV] = {};
+    powers_of_two(out, offsets);
+    EACH(j, OV) out[j] = first(O - j * L, out[j]);
     float total = 0;
     for (int k = 0; k < O; ++k) total += floats(out)[k];
     return total;
@@ -154,7 +154,7 @@ class Trainer {
     for (int j = 0; j < SV; ++j) a.d_middle[0][j] *= a.middle[0][j] * (1.f - a.middle[0][j]);
   }
 
-  __attribute__((noinline)) void backward() {
+  NOINLINE void backward() {
     Vec d_hidden[G][HV] = {}, d_cells[G][HV] = {};
     int answers_left[G];
     for (int e = 0; e < G; ++e) {
@@ -188,35 +188,31 @@ class Trainer {
     }
   }
 
-  __attribute__((noinline)) void learn(int e, Rates rates) {
+  NOINLINE void learn(int e, const Update& rates) {
     const Episode& episode = episodes[e];
-    const Answer* answers = episode.answers;
-    output.learn<O>(
-        episode.answer_count, [&](int n) { return answers[n].d_logits[0]; },
-        [&](int n) { return answers[n].middle[0]; }, rates);
-    middle.learn<S>(
-        episode.answer_count, [&](int n) { return answers[n].d_middle[0]; },
-        [&](int n) { return hidden[answers[n].step][e]; }, rates);
-    for (int r = H; r < kRows; ++r) {
-      const Vec* terms[T];
-      int count = 0;
-      for (int t = 0; t < episode.length; ++t) {
-        terms[count] = d_gates[t][e];
-        count += (r == kBias) | (r == H + episode.inputs[t]) | (r >= H + I && r == H + I + episode.previous[t]);
-      }
-      lstm.learn_row(r, count, terms, rates);
+    const Answer& a = episode.answers[0];
+    constexpr int stride = sizeof(Answer) / sizeof(Vec);
+    output.learn<O, stride, stride>(a.d_logits[0], a.middle[0], episode.answer_count, rates);
+    middle.learn<S, stride, stride>(a.d_middle[0], a.hidden[0], episode.answer_count, rates);
+
+    int counts[kRows - H] = {};
+    for (int t = 0; t < episode.length; ++t) {
+      const auto saw = [&](int r) { terms[r][counts[r]++] = d_gates[t][e]; };
+      saw(episode.inputs[t]), saw(kBias - H);
+      if (episode.previous[t] >= 0) saw(I + episode.previous[t]);
     }
-    lstm.learn<H>(
-        episode.length - 1, [&](int t) { return hidden[t][e]; }, [&](int t) { return d_gates[t + 1][e]; }, rates);
+    for (int r = 0; r < kRows - H; ++r) lstm.learn_row(H + r, counts[r], terms[r], rates);
+    const int products = std::max(episode.length - 1, 0);
+    lstm.learn<H, G * HV, G * kGateRoom>(hidden[0][e], d_gates[T > 1][e], products, rates);
   }
 
   // Calls copy(ours, theirs, count) on each stretch of parameters of the run's flat arrays.
   template <typename Copy>
   void transfer(const Run& run, Copy copy) {
     auto all = [&](auto& matrix, int row, int column, int offset, int count) {
-      copy(floats(matrix.weights[row]) + column, run.weights + offset, count);
-      copy(floats(matrix.mean[row]) + column, run.mean + offset, count);
-      copy(floats(matrix.square[row]) + column, run.square + offset, count);
+      copy(floats(matrix.state[row]) + column, run.weights + offset, count);
+      copy(floats(matrix.state[matrix.kRows + row]) + column, run.mean + offset, count);
+      copy(floats(matrix.state[2 * matrix.kRows + row]) + column, run.square + offset, count);
       if (STALENESS > 1) copy(floats(matrix.stale[row]) + column, run.stale + offset, count);
     };
     int offset = 0;
@@ -245,7 +241,10 @@ class Trainer {
       }
       forward();
       backward();
-      for (int e = 0; e < group; ++e) learn(e, run.rates[done + e]);
+      for (int e = 0; e < group; ++e) {
+        const Rates& rates = run.rates[done + e];
+        learn(e, {splat(rates.step), splat(rates.epsilon), splat(rates.decay)});
+      }
       if (done + group == run.count) *run.loss = loss(episodes[group - 1]);
     }
     transfer(run, [](float* ours, float* theirs, int count) { std::copy_n(ours, count, theirs); });

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <new>
+#include <vector>
 
 #include "xla/ffi/api/ffi.h"
 #include "lstm.h"
@@ -44,15 +45,13 @@ ffi::Error train(ffi::ThreadPool pool, bool threaded, Floats, Floats, Floats, Fl
   if (weights->element_count() != runs * kParameters || inputs.element_count() != runs * block * T) {
     return ffi::Error::InvalidArgument("The arrays do not have the sizes that the kernel was built for.");
   }
+  const Call call{runs, block, weights->typed_data(), mean->typed_data(), square->typed_data(),
+                  stale->typed_data(), loss->typed_data(), inputs.typed_data(), targets.typed_data(),
+                  reinterpret_cast<const Rates*>(rates.typed_data()), first_episode.typed_data(),
+                  counts.typed_data()};
   const auto queue = std::make_shared<Queue>();
   for (size_t r = 0; r < runs; ++r) {
-    const size_t at = r * kParameters;
-    if (counts.typed_data()[r] <= 0) continue;
-    queue->runs.push_back({weights->typed_data() + at, mean->typed_data() + at, square->typed_data() + at,
-                           STALENESS > 1 ? stale->typed_data() + at : nullptr, loss->typed_data() + r,
-                           inputs.typed_data() + r * block * T, targets.typed_data() + r * block * T,
-                           reinterpret_cast<const Rates*>(rates.typed_data()) + r * block,
-                           first_episode.typed_data()[r], counts.typed_data()[r]});
+    if (call.counts[r] > 0) queue->runs.push_back(call.run(r));
   }
   const int64_t threads = threaded ? std::min<int64_t>(pool.num_threads(), queue->runs.size()) : 1;
   for (int64_t helper = 1; helper < threads; ++helper) pool.Schedule([queue] { queue->work(); });

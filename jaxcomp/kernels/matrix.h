@@ -27,37 +27,40 @@ INLINE void tiles(Body body, bool reverse = false) {
     }
   }
 }
-#define TILE(start, size) [&]<int size>(int start, std::integral_constant<int, size>) __attribute__((always_inline))
+#define TILE(start, size) \
+  [&]<int size>(int start, std::integral_constant<int, size>) __attribute__((always_inline))
 
-// One update's rates, with Adam's bias corrections folded into the first two.
-struct Rates {
-  float step, epsilon, decay;
+// One update's rates, spread over the lanes.
+struct Update {
+  Vec step, epsilon, decay, mean = splat(1 - B1), square = splat(1 - B2);
 };
 
 template <int Rows, int Width>
 struct Matrix {
-  alignas(64) Vec weights[Rows][Width], mean[Rows][Width], square[Rows][Width];
+  static constexpr int kRows = Rows;
+  alignas(64) Vec state[3 * Rows][Width];  // the weights, then Adam's two moments
   alignas(64) Vec stale[STALENESS > 1 ? Rows : 1][Width];
 
   // The weights that the forward and backward passes use.
-  INLINE const Vec* row(int r) const { return STALENESS > 1 ? stale[r] : weights[r]; }
+  INLINE const Vec* row(int r) const { return STALENESS > 1 ? stale[r] : state[r]; }
 
-  void refresh() { std::memcpy(stale, weights, sizeof stale); }
+  void refresh() { std::memcpy(stale, state, sizeof stale); }
 
   // out[e] = the sum over the first K rows k of x[e][k] * row(k), for G episodes e.
   template <int K, int G, int X>
   INLINE void combine(const Vec (&x)[G][X], Vec (*out)[Width], bool reverse = false) const {
     tiles<Width, kSums / G>(TILE(column, n) {
       Vec sum[G][n] = {};
-      for (int step = 0, k = reverse ? K - 1 : 0; step < K; ++step, k += reverse ? -1 : 1) {
-        const Vec* w = row(k) + column;
-        UNROLL for (int e = 0; e < G; ++e) {
-          UNROLL for (int j = 0; j < n; ++j) sum[e][j] += floats(x[e])[k] * w[j];
-        }
+      const int start = reverse ? K - 1 : 0, stride = reverse ? -1 : 1;
+      const Vec* w = row(start) + column;
+      const float* scalars = floats(x[0]) + start;
+      _Pragma("GCC unroll 2") for (int k = 0; k < K; ++k) {
+        Vec operand[n];
+        EACH(j, n) operand[j] = G > 1 ? in_register(w[j]) : w[j];
+        EACH(e, G) EACH(j, n) sum[e][j] += scalars[e * X * L] * operand[j];
+        w = opaque(w + stride * Width), scalars = opaque(scalars + stride);
       }
-      UNROLL for (int e = 0; e < G; ++e) {
-        UNROLL for (int j = 0; j < n; ++j) out[e][column + j] = sum[e][j];
-      }
+      EACH(e, G) EACH(j, n) out[e][column + j] = sum[e][j];
     }, reverse);
   }
 
@@ -67,57 +70,83 @@ struct Matrix {
     Vec partial[G][Y * L];
     tiles<K, kSums / G>(TILE(top, n) {
       Vec sum[G][n] = {};
+      const Vec *w = row(top), *v = x[0];
       _Pragma("GCC unroll 2") for (int j = 0; j < Width; ++j) {
-        UNROLL for (int e = 0; e < G; ++e) {
-          UNROLL for (int k = 0; k < n; ++k) sum[e][k] += x[e][j] * row(top + k)[j];
+        Vec operand[n];
+        if constexpr (G > 1) {
+          EACH(k, n) operand[k] = in_register(w[k * Width]);
         }
+        EACH(e, G) {
+          const Vec shared = in_register(v[e * X]);
+          EACH(k, n) sum[e][k] += shared * (G > 1 ? operand[k] : w[k * Width]);
+        }
+        w = opaque(w + 1), v = opaque(v + 1);
       }
-      UNROLL for (int e = 0; e < G; ++e) {
-        UNROLL for (int k = 0; k < n; ++k) partial[e][top + k] = sum[e][k];
-      }
+      EACH(e, G) EACH(k, n) partial[e][top + k] = sum[e][k];
     }, reverse);
     for (int e = 0; e < G; ++e) {
-      UNROLL for (int k = K; k < Y * L; ++k) partial[e][k] = Vec{};
+      EACH(k, Y * L - K) partial[e][K + k] = Vec{};
       for (int j = 0; j < Y; ++j) out[e][j] = lane_sums(partial[e] + j * L);
     }
   }
 
-  INLINE void adam(int r, int j, Vec gradient, Rates rates) {
-    const Vec m = mean[r][j] += float(1 - B1) * (gradient - mean[r][j]);
-    const Vec v = square[r][j] += float(1 - B2) * (gradient * gradient - square[r][j]);
-    weights[r][j] -= rates.step * (m / (square_root(v) + rates.epsilon)) + rates.decay * weights[r][j];
+  // Adam on one vector of weights.
+  static INLINE void adam(Vec* w, Vec gradient, const Update& rates) {
+    Vec &mean = w[Rows * Width], &square = w[2 * Rows * Width];
+    const Vec g = in_register(gradient), old_m = in_register(mean);
+    const Vec m = mean = in_register(old_m + rates.mean * (g - old_m));
+    const Vec old_v = in_register(square);
+    const Vec v = square = old_v + rates.square * (g * g - old_v);
+    const Vec direction = in_register(m / (square_root(v) + rates.epsilon)), old = in_register(*w);
+    *w = old - (rates.step * direction + rates.decay * old);
   }
 
-  // Adam on the first K rows, whose gradient is the sum over `count` steps t of the outer product of
-  // left(t) and right(t). It goes from registers straight into the moments.
-  template <int K, typename Left, typename Right>
-  INLINE void learn(int count, Left left, Right right, Rates rates) {
-    constexpr int wide = std::min(Width, 3);
-    tiles<K, kSums / wide>(TILE(top, rows) {
+  // Adam on the first K rows, whose gradient is the sum of `count` outer products. Only a few rows of it
+  // exist at a time. Adam waits on the divider and the products on the multipliers, so each band of rows
+  // is updated in between the products of the next.
+  template <int K, int left_stride, int right_stride>
+  INLINE void learn(const Vec* left, const Vec* right, int count, const Update& rates) {
+    constexpr int wide = std::min(Width, 3), tall = std::min(K, kSums / wide);
+    Vec bands[2][tall][Width], *w = state[0];
+    const Vec *gradient = nullptr, *end = nullptr;  // what is left of the last band
+    const auto update = [&]() __attribute__((always_inline)) {
+      adam(w, *gradient, rates);
+      w = opaque(w + 1), gradient = opaque(gradient + 1);
+    };
+    int side = 0;
+    tiles<K, tall>(TILE(top, rows) {
       tiles<Width, wide>(TILE(column, n) {
         Vec sum[rows][n] = {};
-        for (int t = 0; t < count; ++t) {
-          const float* x = floats(left(t)) + top;
-          const Vec* y = right(t) + column;
-          UNROLL for (int k = 0; k < rows; ++k) {
-            UNROLL for (int j = 0; j < n; ++j) sum[k][j] += x[k] * y[j];
-          }
-        }
-        UNROLL for (int k = 0; k < rows; ++k) {
-          UNROLL for (int j = 0; j < n; ++j) adam(top + k, column + j, sum[k][j], rates);
-        }
+        const float* x = floats(left) + top;
+        const Vec* y = right + column;
+        const auto add = [&]() __attribute__((always_inline)) {
+          Vec operand[n];
+          EACH(j, n) operand[j] = in_register(y[j]);
+          EACH(k, rows) EACH(j, n) sum[k][j] += x[k] * operand[j];
+          x = opaque(x + left_stride * L), y = opaque(y + right_stride);
+        };
+        const int both = std::min<int>(end - gradient, count);
+        for (int t = both; t > 0; --t) add(), update();
+        for (int t = count - both; t > 0; --t) add();
+        Vec* out = opaque(&bands[side][0][column]);
+        EACH(k, rows) EACH(j, n) out[k * Width + j] = sum[k][j];
       });
+      while (gradient < end) update();
+      gradient = bands[side][0], end = gradient + rows * Width, side ^= 1;
     });
+    while (gradient < end) update();
   }
 
-  // Adam on a row of a one-hot input, whose gradient is the sum of `count` vectors.
-  INLINE void learn_row(int r, int count, const Vec* const* terms, Rates rates) {
+  // Adam on the row of a one-hot input, whose gradient is the sum of `count` vectors.
+  INLINE void learn_row(int r, int count, const Vec* const* terms, const Update& rates) {
     tiles<Width, kSums - 2>(TILE(column, n) {
       Vec sum[n] = {};
       for (int t = 0; t < count; ++t) {
-        UNROLL for (int j = 0; j < n; ++j) sum[j] += terms[t][column + j];
+        const Vec* term = opaque(terms[t] + column);
+        EACH(j, n) sum[j] += term[j];
       }
-      UNROLL for (int j = 0; j < n; ++j) adam(r, column + j, sum[j], rates);
+      Vec* w = opaque(&state[r][column]);
+      EACH(j, n) adam(w + j, sum[j], rates);
     });
   }
 };

@@ -20,7 +20,8 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 32")
+#define NOINLINE __attribute__((noinline))
+#define EACH(i, n) _Pragma("GCC unroll 32") for (int i = 0; i < n; ++i)
 
 namespace {
 
@@ -71,31 +72,66 @@ INLINE Vec lane_sums(const Vec* v) {
   }
 }
 
-// 2^x to a relative error of 2e-7. The clamp keeps results, and products of two, normal numbers.
-INLINE Vec power_of_two(Vec x) {
-  constexpr float kRound = 12582912.f;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits
-  x = x < -60.f ? splat(-60.f) : x;
-  x = x > 60.f ? splat(60.f) : x;
-  const Vec rounded = x + kRound, r = x - (rounded - kRound);
-  const Vec p =
-      1.f + r * (0.693147f + r * (0.24022242f + r * (0.055507336f + r * (0.009671513f + r * 0.0013264727f))));
-  return (Vec)((Ints)p + ((Ints)rounded << 23));
+// What the extensions lack. `in_register` makes the compiler load a value once, and at this point.
+#if defined(__AVX512F__) && LANES == 16
+INLINE Vec smaller(Vec a, Vec b) { return _mm512_min_ps(a, b); }
+INLINE Vec larger(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+INLINE Vec in_register(Vec v) { asm volatile("" : "+v"(v)); return v; }
+// Intel's divider is slow at this width, so an estimate and one step of Newton's method stand in.
+INLINE Vec square_root(Vec x) {
+  const Vec inverse = _mm512_rsqrt14_ps(x + 1e-36f), root = x * inverse;
+  return root * (1.5f - 0.5f * root * inverse);
+}
+#elif defined(__AVX__) && LANES == 8
+INLINE Vec smaller(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+INLINE Vec larger(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+INLINE Vec in_register(Vec v) { asm volatile("" : "+x"(v)); return v; }
+INLINE Vec square_root(Vec x) { return _mm256_sqrt_ps(x); }
+#else
+INLINE Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
+INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
+INLINE Vec in_register(Vec v) { return v; }
+INLINE Vec square_root(Vec x) {
+  for (int i = 0; i < L; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+}
+#endif
+
+// Hides a pointer's history, so that the compiler addresses a tile as constant offsets from one register.
+template <typename Type>
+INLINE Type* opaque(Type* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// x = 2^x + offset, for x clamped to 60 either way. The relative error is under 1e-6, also near x = 0 with
+// an offset of -1. Several vectors go through one stage at a time, since a core's scheduler is too small to
+// overlap such long chains by itself.
+template <int n>
+INLINE void powers_of_two(Vec (&x)[n], const float (&offset)[n]) {
+  constexpr float kRound = 12582912.f + 127;  // adding it leaves the biased exponent in the low bits
+  constexpr float kSeries[] = {0.0013390863f, 0.009666369f, 0.05550357f, 0.24022349f, 0.6931472f};
+  Vec rounded[n], sum[n];
+  EACH(i, n) x[i] = smaller(splat(60), larger(splat(-60), x[i]));
+  EACH(i, n) rounded[i] = x[i] + kRound;
+  EACH(i, n) x[i] -= rounded[i] - kRound, sum[i] = splat(kSeries[0]);
+  EACH(k, 4) EACH(i, n) sum[i] = in_register(sum[i] * x[i] + kSeries[k + 1]);
+  EACH(i, n) {
+    const Vec whole = (Vec)((Ints)rounded[i] << 23);
+    x[i] = (whole * x[i]) * sum[i] + (whole + offset[i]);
+  }
 }
 
 constexpr float kLog2E = 1.44269504f;
-INLINE Vec exponential(Vec x) { return power_of_two(kLog2E * x); }
-INLINE Vec sigmoid(Vec x) { return 1.f / (1.f + power_of_two(-kLog2E * x)); }
-INLINE Vec tanh(Vec x) { return 1.f - 2.f / (1.f + power_of_two(2 * kLog2E * x)); }
 
-INLINE Vec square_root(Vec x) {
-#if defined(__AVX512F__) && LANES == 16
-  return _mm512_sqrt_ps(x);
-#elif defined(__AVX__) && LANES == 8
-  return _mm256_sqrt_ps(x);
-#else
-  for (int i = 0; i < L; ++i) x[i] = __builtin_sqrtf(x[i]);
-  return x;
-#endif
+// The sigmoid of each vector, or its tanh where that bit of `tanh_mask` is set.
+template <unsigned tanh_mask, int n>
+INLINE void squash(Vec (&x)[n]) {
+  const auto is_tanh = [](int i) { return i < 32 && tanh_mask >> i & 1; };
+  float offset[n];
+  EACH(i, n) x[i] *= is_tanh(i) ? 2 * kLog2E : -kLog2E, offset[i] = is_tanh(i) ? -1 : 1;
+  powers_of_two(x, offset);
+  EACH(i, n) x[i] = is_tanh(i) ? x[i] / (x[i] + 2.f) : 1.f / x[i];
 }
 
 // Denormal numbers slow a core a hundredfold, and Adam's moments decay into them. XLA flushes them too.

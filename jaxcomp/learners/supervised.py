@@ -77,7 +77,8 @@ class Supervised(Learner):
 
     def draw(self, key: jax.Array, indices: jax.Array) -> Episode:
         """The episodes with these indices in the run whose order stream is `key`."""
-        return jax.vmap(lambda index: self.task.sample(jax.random.fold_in(key, index), index))(indices)
+        drawn = jax.vmap(lambda index: self.task.sample(jax.random.fold_in(key, index), index))(indices)
+        return Episode(*(tokens.astype(jnp.int32) for tokens in drawn))
 
     def schedule(self, episode: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The learning rate and the weight decay of the update that starts at `episode`."""
@@ -130,8 +131,10 @@ class Supervised(Learner):
         return LookupNetwork(weights)
 
     def fused(self, platform: str, requested: bool) -> Kernel:
-        from jaxcomp.learners import supervised_fused  # it imports this module
+        from jaxcomp.learners import supervised_cuda, supervised_fused  # they import this module
 
         if platform == "cpu":
             return supervised_fused.cpu_kernel(self)
+        if platform == "gpu":
+            return supervised_cuda.gpu_kernel(self, requested)
         raise KernelUnavailable(f"the supervised learner has no fused kernel for a {platform.upper()}")

@@ -13,7 +13,6 @@ blocks of B episodes and T steps. The first five are updated in place.
     counts                 int32[R]          how many of the block's episodes to train on, from 0 to B
 """
 
-import math
 from typing import Any
 
 import jax
@@ -56,7 +55,7 @@ def _block(learner: Supervised, key: jax.Array, first: jax.Array, size: int) -> 
     indices = first + jnp.arange(size)
     inputs, targets = learner.draw(key, indices)
     rate, decay = learner.schedule(indices)
-    mean_bias, square_bias = (-jnp.expm1(math.log(b) * (indices + 1)) for b in (B1, B2))
+    mean_bias, square_bias = (1 - b ** (indices + 1.0) for b in (B1, B2))  # rounded as Optax rounds them
     root = jnp.sqrt(square_bias)
     return (
         # A task's mistake must not make the kernel read out of bounds.

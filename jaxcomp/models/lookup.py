@@ -1,10 +1,11 @@
 """The lookup paper's network: an LSTM, a small sigmoid layer and a softmax, fed its previous output."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from jaxcomp.tasks.tokens import NO_TARGET, Episode
@@ -29,10 +30,11 @@ class Weights(NamedTuple):
 def initial_weights(key: jax.Array, inputs: int, outputs: int, hidden: int, sigmoid: int) -> Weights:
     """Uniform weights and zero biases."""
     shapes = (hidden + inputs + outputs, 4 * hidden), (hidden, sigmoid), (sigmoid, outputs)
-    kernels = (
-        jax.random.uniform(key, shape, jnp.float32, -INIT_RANGE, INIT_RANGE)
-        for key, shape in zip(jax.random.split(key, 3), shapes, strict=True)
-    )
+    ends = np.cumsum([rows * columns for rows, columns in shapes])
+    drawn = jax.random.uniform(
+        key, (ends[-1],), jnp.float32, -INIT_RANGE, INIT_RANGE
+    )  # one draw compiles fastest
+    kernels = map(jnp.reshape, jnp.split(drawn, ends[:-1]), shapes)
     return Weights(*(jnp.pad(kernel, ((0, 1), (0, 0))) for kernel in kernels))
 
 
@@ -43,15 +45,14 @@ class LookupNetwork(nnx.Module):
         lstm, sigmoid, output = map(jnp.asarray, weights)
         hidden, self.output_size = len(sigmoid) - 1, output.shape[1]
         self.input_size = len(lstm) - hidden - self.output_size - 1
-        rngs = nnx.Rngs(0)  # whatever this draws is replaced below
+        # The layers start as zeros, which draw nothing, and take their weights below.
+        zeros = nnx.initializers.zeros
+        blank: dict[str, Any] = {"kernel_init": zeros, "rngs": nnx.Rngs(0)}
         self.cell = nnx.OptimizedLSTMCell(
-            self.input_size + self.output_size,
-            hidden,
-            recurrent_kernel_init=nnx.initializers.zeros,
-            rngs=rngs,
+            self.input_size + self.output_size, hidden, recurrent_kernel_init=zeros, **blank
         )
-        self.sigmoid = nnx.Linear(hidden, sigmoid.shape[1], rngs=rngs)
-        self.output = nnx.Linear(sigmoid.shape[1], self.output_size, rngs=rngs)
+        self.sigmoid = nnx.Linear(hidden, sigmoid.shape[1], **blank)
+        self.output = nnx.Linear(sigmoid.shape[1], self.output_size, **blank)
         self.cell.dense_i.kernel = nnx.Param(lstm[hidden:-1])
         for layer, kernel, bias in (
             (self.cell.dense_h, lstm[:hidden], lstm[-1]),

@@ -92,11 +92,11 @@ class Lookup(TokenTask):
     def sample(self, key: jax.Array, episode_index: jax.Array) -> Episode:
         inputs, targets, rows = self.items
         atomic, train = rows["atomic"], rows["train"]
-        if self.composed_only:
-            row = jax.random.randint(key, (), train.start, train.stop)
-        else:
-            stop = jnp.where(episode_index < self.atomic_episodes, atomic.stop, train.stop)
-            row = jax.random.randint(key, (), 0, stop)
+        start = train.start if self.composed_only else 0
+        mixed = self.composed_only | (episode_index >= self.atomic_episodes)
+        count = jnp.where(mixed, train.stop, atomic.stop) - start
+        # A third of the work of `randint`, and even to 1 part in 20,000 at worst.
+        row = start + jax.random.bits(key, (), jnp.uint32) % count.astype(jnp.uint32)
         episode = Episode(jnp.asarray(inputs)[row], jnp.asarray(targets)[row])
         if self.codes != "random":
             return episode

@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
+from jaxcomp.errors import UsageError
 from jaxcomp.protocol import Config
 
 NO_TARGET = -1
+CHECKED_EPISODES = 256
 
 
 class Episode(NamedTuple):
@@ -44,3 +47,50 @@ class TokenTask(Config):
     def splits(self) -> dict[str, Episode]:
         """Named batches of episodes, `int32[N, T]`. Each gives a `<name>_accuracy` column."""
         raise NotImplementedError(f"{type(self).__name__} needs a `splits` method")
+
+    def check(self) -> None:
+        """Draw some episodes from all over the run, and inspect them and the splits."""
+        name = type(self).__name__
+        for size, low in ("input_size", 1), ("output_size", 2), ("episodes", 0):
+            value = getattr(self, size)
+            if not isinstance(value, int | np.integer) or not low <= value < 2**31:
+                raise UsageError(f"{name}.{size} must be an integer from {low} to 2**31 - 1, not {value!r}.")
+        indices = np.linspace(0, max(self.episodes - 1, 0), CHECKED_EPISODES).astype(np.int32)
+        keys = jax.random.split(jax.random.PRNGKey(0), CHECKED_EPISODES)
+        try:
+            drawn = jax.jit(jax.vmap(type(self).sample, (None, 0, 0)))(self, keys, indices)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise UsageError(
+                f"{name}.sample cannot be compiled: {str(error).splitlines()[0]} "
+                "Use jax.numpy and jnp.where on drawn values, in place of NumPy and `if`."
+            ) from error
+        self._check_episodes(f"{name}.sample", drawn)
+        splits = self.splits()
+        if not isinstance(splits, dict) or not splits:
+            raise UsageError(f"{name}.splits must return a dict of at least one named batch of episodes.")
+        for split, episodes in splits.items():
+            self._check_episodes(f"{name}'s split '{split}'", episodes)
+            if (np.asarray(episodes.targets) == NO_TARGET).all(axis=1).any():
+                raise UsageError(f"{name}'s split '{split}' has an episode with no target. Remove it.")
+
+    def _check_episodes(self, source: str, episodes: Episode) -> None:
+        if not isinstance(episodes, Episode):
+            raise UsageError(f"{source} must give an Episode, not a {type(episodes).__name__}.")
+        inputs, targets = map(np.asarray, episodes)
+        if inputs.ndim != 2 or inputs.shape != targets.shape or not inputs.size:
+            raise UsageError(
+                f"{source} gives a batch of inputs of shape {inputs.shape} and targets of shape "
+                f"{targets.shape}. Both must be (episodes, steps), alike and not empty; pad targets with -1."
+            )
+        for kind, tokens, low, size in (
+            ("input", inputs, 0, self.input_size),
+            ("target", targets, NO_TARGET, self.output_size),
+        ):
+            if not np.issubdtype(tokens.dtype, np.integer):
+                raise UsageError(f"{source} gives {kind}s of type {tokens.dtype}. Make them int32.")
+            if (outside := tokens[(tokens < low) | (tokens >= size)]).size:
+                limit = "input_size" if kind == "input" else "output_size"
+                raise UsageError(
+                    f"{source} gives the {kind} {outside[0]}, but with {limit}={size} "
+                    f"{kind}s must lie from {low} to {size - 1}."
+                )

@@ -1,0 +1,41 @@
+"""Builds of the CUDA kernel's source for the CPU, with `cuda_runtime.h` here in place of NVIDIA's."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from jaxcomp.kernels import build, cuda
+from jaxcomp.learners import supervised_fused
+
+FOLDER = Path(__file__).parent
+DRIVER = FOLDER / "drive.cc"
+FLAGS = "-std=c++17", "-O1", "-pthread", "-fno-strict-aliasing", f"-I{FOLDER}", f"-I{build.SOURCES}"
+
+
+def _build(source, flags, constants, capability):
+    compiler = build.find_compiler("CXX", "g++", "clang++", "c++")
+    headers = sorted([*FOLDER.glob("*.h"), *build.SOURCES.glob("*.h"), *build.SOURCES.glob("*.cuh")])
+    fingerprint = repr([build.run(*compiler, "--version"), *(path.read_text() for path in headers)])
+    return build.build(source, [*compiler, *FLAGS, *flags, *cuda.defines(constants, capability)], fingerprint)
+
+
+def load(learner, devices=(), capability=90):
+    """A stand-in for `supervised_cuda.load`: the same handler, registered for the CPU."""
+    flags = "-shared", "-fPIC", "-x", "c++"
+    return build.register(_build(cuda.SOURCE, flags, supervised_fused.constants(learner), capability), "cpu")
+
+
+def sanitize(constants, capability, sanitizers, **environment):
+    """Run `drive.cc` under these sanitizers, up to their first report."""
+    flags = "-g1", f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"
+    program = _build(DRIVER, flags, constants, capability)
+    environment |= {"TSAN_OPTIONS": "halt_on_error=1", "ASAN_OPTIONS": "detect_leaks=0"}
+    return subprocess.run(
+        [program], env=os.environ | environment, capture_output=True, text=True, timeout=600
+    )
+
+
+def barriers():
+    """The lines of the kernel that hold a barrier."""
+    lines = (build.SOURCES / "cuda_lstm.cuh").read_text().splitlines()
+    return [number for number, line in enumerate(lines, 1) if "__syncthreads()" in line]

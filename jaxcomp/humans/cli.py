@@ -51,6 +51,32 @@ def analyse(
 
 
 @app.command()
+def fit(
+    out: Out,
+    additive: Additive = None,
+    change_point: ChangePoint = None,
+    functions: Functions = None,
+    agents: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="A sweep of trained agents, to join the GPs and controls. Repeats."),
+    ] = None,
+    keep_all: KeepAll = False,
+) -> None:
+    """Replay each person's history through each agent, and compare them on held-out tasks."""
+    from jaxcomp.humans import analysis, comparison, reading, regret, tables
+    from jaxcomp.humans.agents import read_sweeps
+
+    sweeps = read_sweeps(agents or [])
+    study = regret.with_regret(reading.read_study(additive or [], change_point or []), functions, keep_all)
+    tables.folder(out)
+    _say(*analysis.account(study))
+    result = comparison.compare(study, functions, sweeps, _say)
+    comparison.save(result, out)
+    _say(*result.notes, f"Wrote the tables and the figures to {out}")
+    typer.echo((out / "comparison.csv").read_text(), nl=False)
+
+
+@app.command()
 def task(
     out: Out,
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed of the page's stock of tasks.")] = 0,

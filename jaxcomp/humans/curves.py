@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import NullLocator
 
 from jaxcomp.analysis import stats
 from jaxcomp.analysis.sections import COLOURS, DASHES, Plot, panels
 from jaxcomp.humans.reading import TASKS, TRIALS
-from jaxcomp.tasks.bandit_pool_files import FOLDERS
+from jaxcomp.tasks.bandit_pool_files import ARMS, FOLDERS
 
 CELL = ["rule", "curriculum"]
 CONDITIONS = {True: "curriculum", False: "no curriculum"}
@@ -36,12 +35,17 @@ def cell(frame: pd.DataFrame, rule: str, curriculum: bool) -> pd.DataFrame:
     return frame[(frame.rule == rule) & (frame.curriculum == curriculum)]
 
 
+def _plain(name: str) -> str:
+    return name.replace("$", r"\$")  # a folder's name is not mathematics
+
+
 def draw(ax: Any, curve: pd.DataFrame, x: str, label: str, style: int, **options: Any) -> None:
     """One line of regret with its intervals."""
     look = {"color": COLOURS[style % 8], "linestyle": DASHES[style % 8], "marker": MARKERS[style % 8]}
     spread = [(curve.regret - curve.low).fillna(0), (curve.high - curve.regret).fillna(0)]
-    plain = label.replace("$", r"\$")  # a name from a file is not mathematics
-    ax.errorbar(curve[x], curve.regret, spread, label=plain, markersize=4, capsize=2, **look | options)
+    ax.errorbar(
+        curve[x], curve.regret, spread, label=_plain(label), markersize=4, capsize=2, **look | options
+    )
 
 
 def legend(figure: Any) -> None:
@@ -92,18 +96,37 @@ def models_figure(people: pd.DataFrame, models: pd.DataFrame) -> Plot:
     for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
         _trial_axes(ax, f"{rule.capitalize()}, {CONDITIONS[curriculum]}")
     legend(figure)
-    caption = "People and models on the same reward functions, with 95% intervals over participants or runs."
+    caption = (
+        "People and models on the same reward functions, with 95% intervals over participants or runs. "
+        "A model with variants, such as budgets, is shown at the one nearest to people."
+    )
     return Plot("people-and-models", caption, figure)
+
+
+def likelihood_figure(ranking: pd.DataFrame) -> Plot:
+    figure, axes = panels(2, 2, sharex=True)
+    for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
+        rows = cell(ranking, rule, curriculum)[::-1]
+        ax.errorbar(
+            rows.log_likelihood, range(len(rows)), xerr=(rows.high - rows.log_likelihood).fillna(0), fmt="o"
+        )
+        ax.set_yticks(range(len(rows)), map(_plain, rows.model))
+        ax.axvline(-np.log(ARMS), color="grey", linestyle=":", label="chance")
+        ax.set(
+            title=f"{rule.capitalize()}, {CONDITIONS[curriculum]}", xlabel="Held-out log-likelihood a choice"
+        )
+    legend(figure)
+    caption = "How well each model predicts people's choices, with 95% intervals over participants."
+    return Plot("people-likelihood", caption, figure)
 
 
 def budget_figure(people: pd.DataFrame, bounded: pd.DataFrame) -> Plot:
     """Mean regret against the budget, with people's as a band. `people` has one row a cell."""
     figure, axes = panels(2, 2, sharey=True)
     for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
-        if len(curve := cell(bounded, rule, curriculum)):
-            draw(ax, curve, "budget", "bounded meta-RL", 0)
-            ax.set_xscale("symlog", linthresh=1)
-            ax.xaxis.set_minor_locator(NullLocator())
+        for style, (name, curve) in enumerate(cell(bounded, rule, curriculum).groupby("model")):
+            draw(ax, curve, "budget", name, style)
+            ax.set_xscale("log")
         for row in cell(people, rule, curriculum).itertuples():
             ax.axhline(row.regret, color="black", linestyle="--", label="people")
             ax.axhspan(row.low, row.high, color="black", alpha=0.15, linewidth=0)

@@ -1,0 +1,132 @@
+"""The agents that people are compared with, each as a policy over a person's history."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxcomp.errors import UsageError
+from jaxcomp.humans.reading import TRIALS
+from jaxcomp.learners.bounded import NoisyNetwork
+from jaxcomp.learners.gp import GP
+from jaxcomp.sweep.results import load
+from jaxcomp.sweep.store import Folder
+from jaxcomp.sweep.weights import restore
+from jaxcomp.tasks.bandit import Bandit
+from jaxcomp.tasks.bandit_env import CompositionalBandit
+from jaxcomp.tasks.bandit_pool_files import ARMS
+
+REGRETS = [f"regret_{trial + 1}" for trial in range(TRIALS)]
+BUILT_IN: dict[str, dict[str, Any]] = {
+    "gp": {},
+    "gp-ucb": {"policy": "ucb"},
+    "gp-thompson": {"policy": "thompson"},
+    "rbf": {"agent": "rbf"},
+    "mean-tracker": {"agent": "mean-tracker"},
+    "random": {"agent": "random"},
+}
+BUILT_IN_RUNS, BUILT_IN_EPISODES = 5, 400
+WEIGHT_DRAWS = 16
+
+
+class Histories(NamedTuple):
+    """Tasks as they were played: `cues` is [tasks], the others [tasks, trials]."""
+
+    cues: np.ndarray
+    choices: np.ndarray
+    rewards: np.ndarray
+
+
+class Variant(NamedTuple):
+    """One setting of an agent in one rule and condition.
+
+    `policy` gives the chance [tasks, trials, arms] of each choice, given only the trials before it.
+    `regret` gives [runs, trials] for the final sub-task when the agent plays by itself.
+    """
+
+    settings: dict[str, Any]
+    policy: Callable[[Histories], Any]
+    regret: Callable[[], Any]
+
+
+@jax.jit
+def _gp_policy(gp: GP, histories: Histories) -> jax.Array:
+    return jax.vmap(gp.probabilities)(*histories)
+
+
+@jax.jit
+def _gp_regret(gp: GP) -> jax.Array:
+    gp = gp.replace(task=gp.task.replace(evaluation_episodes=BUILT_IN_EPISODES))
+    metrics = jax.lax.map(gp.evaluate, jax.random.split(jax.random.PRNGKey(0), BUILT_IN_RUNS))
+    return jnp.stack([metrics[name] for name in REGRETS], 1)
+
+
+def built_in(task: Bandit) -> dict[str, list[Variant]]:
+    """The agents that need no training, with priors matched to `task`."""
+    gps = {name: GP(task=task, **settings) for name, settings in BUILT_IN.items()}
+    return {name: [Variant({}, partial(_gp_policy, gp), partial(_gp_regret, gp))] for name, gp in gps.items()}
+
+
+@jax.jit
+def _network_policy(networks: Any, observations: jax.Array) -> jax.Array:
+    """The mean policy of a stack of networks."""
+    return jax.lax.map(lambda network: jax.nn.softmax(jax.vmap(network)(observations)[0]), networks).mean(0)
+
+
+def _policy(model: Any, env: CompositionalBandit, histories: Histories, seed: int) -> jax.Array:
+    if isinstance(model, GP):
+        return _gp_policy(model, histories)
+    if isinstance(model, NoisyNetwork):
+        networks = jax.vmap(model.sample)(jax.random.split(jax.random.PRNGKey(seed), WEIGHT_DRAWS))
+    else:
+        networks = jax.tree.map(lambda weights: weights[None], model)
+    return _network_policy(networks, jax.vmap(env.observations)(*histories))
+
+
+class Sweep:
+    """A folder of trained agents. Grid keys beyond the rule and the condition are its variants."""
+
+    def __init__(self, folder: Path) -> None:
+        plan = Folder(folder).plan()
+        self.folder, self.name = folder, folder.resolve().name.removeprefix("people-")
+        self.task, self.grid = plan.parts.get("task"), list(plan.grid)
+        runs = load(folder).assign(**{k: v for k, v in plan.settings.items() if k not in plan.grid})
+        if self.task not in ("bandit", "bandit-pool") or (runs[["arms", "trials"]] != [ARMS, TRIALS]).any(
+            axis=None
+        ):
+            raise UsageError(
+                f"{folder} did not play people's bandit of {ARMS} arms and {TRIALS} trials. "
+                "Give --agents a sweep such as people-meta-rl."
+            )
+        self.runs, self.diverged = runs[runs.status == "ok"], int((runs.status != "ok").sum())
+
+    def variants(self, rule: str, curriculum: bool) -> list[Variant]:
+        runs = self.runs[(self.runs.rule == rule) & (self.runs.curriculum == curriculum)]
+        keys = [key for key in self.grid if key not in ("rule", "curriculum")]
+        groups = [group for _, group in runs.groupby(keys or "rule")]
+        env = CompositionalBandit(rule, curriculum)
+        return [
+            Variant(
+                {key: g[key].tolist()[0] for key in keys}, partial(self._policy, g, env), g[REGRETS].to_numpy
+            )
+            for g in groups
+        ]
+
+    def _policy(self, runs: pd.DataFrame, env: CompositionalBandit, histories: Histories) -> np.ndarray:
+        """Seeds are averaged, so that an agent gains nothing from having more of them to pick from."""
+        each = runs[["seed", *self.grid]].to_dict("records")
+        return np.mean([_policy(restore(self.folder, **run), env, histories, run["seed"]) for run in each], 0)
+
+
+def read_sweeps(folders: Sequence[Path]) -> list[Sweep]:
+    sweeps, names = [Sweep(folder) for folder in folders], {*BUILT_IN, "people"}
+    for sweep in sweeps:
+        if sweep.name in names:
+            raise UsageError(f"Two agents are named {sweep.name!r}. Rename the folder {sweep.folder}.")
+        names.add(sweep.name)
+    return sweeps

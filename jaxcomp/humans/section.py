@@ -1,0 +1,114 @@
+"""The part of `jaxcomp reproduce`'s report that is about people."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jaxcomp.analysis import stats
+from jaxcomp.analysis.sections import Claim, Plot, Section, Table
+from jaxcomp.errors import UsageError
+from jaxcomp.humans import analysis, curves, regressions
+from jaxcomp.humans.reading import Study, read_study
+from jaxcomp.humans.regret import final_trials, with_regret
+from jaxcomp.tasks.bandit_pool_files import SOURCE
+
+TITLE = "People"
+FILES = ("exp1.csv", "exp2.csv", "exp3.csv", "exp4.csv", "reward-functions.zip")
+EXPERIMENTS = ("people-meta-rl", "people-bounded")
+WHERE = (
+    "exp1.csv to exp4.csv are jagadish2023zero/ of github.com/marcelbinz/Psych-201 at commit d357e99, and "
+    f"reward-functions.zip is a zip of {SOURCE}."
+)
+NEGATIVE, POSITIVE = (-np.inf, 0.0), (0.0, np.inf)
+
+
+def _read(data: Path) -> Study:
+    *files, functions = (data / name for name in FILES)
+    return with_regret(read_study(files[:2], files[2:]), functions)
+
+
+def check(data: Path) -> None:
+    """Raise `UsageError` now, and not after the training, if the people's data cannot be analysed."""
+    if missing := [name for name in FILES if not (data / name).is_file()]:
+        raise UsageError(f"{data} lacks {', '.join(missing)}. {WHERE}")
+    regressions.mixed_model()
+    _read(data)
+
+
+def _normal(value: float, error: float, people: int) -> stats.Estimate:
+    return stats.Estimate(
+        value, value - 1.96 * error, value + 1.96 * error, people if np.isfinite(error) else 0
+    )
+
+
+def _claims(coefficients: pd.DataFrame) -> list[Claim]:
+    first, slope, taught, untaught = (
+        (row.estimate, row.standard_error, row.people) for row in coefficients.itertuples()
+    )
+    gap = taught[0] - untaught[0], np.hypot(taught[1], untaught[1]), taught[2] + untaught[2]
+    paper = [value for value, _ in regressions.PAPER.values()]
+    return [
+        Claim("The curriculum lowers people's first-trial regret", f"{paper[0]}", _normal(*first), NEGATIVE),
+        Claim("People's regret falls with each trial", f"{paper[1]}", _normal(*slope), NEGATIVE),
+        Claim(
+            "It falls more slowly with the curriculum", f"{paper[2] - paper[3]:.2f}", _normal(*gap), POSITIVE
+        ),
+    ]
+
+
+def _models(
+    study: Study, functions: Path, folders: list[Path]
+) -> tuple[list[Plot | Table | str], list[Claim]]:
+    from jaxcomp.humans import agents, comparison  # JAX, which a report without people does not need
+    from jaxcomp.learners.a2c import A2C
+
+    sweeps = agents.read_sweeps(folders)
+    trained = {(run.rule, run.curriculum) for sweep in sweeps for run in sweep.runs.itertuples()}
+    covered = [(person.rule, person.curriculum) in trained for person in study.people.itertuples()]
+    study = study._replace(people=study.people.assign(included=study.people.included & np.array(covered)))
+    if not study.people.included.any():
+        return ["No agents were trained on people's functions, so none are compared with them."], []
+    result = comparison.compare(study, functions, sweeps)
+
+    nearest = comparison.closest(comparison.model_curves(result)).query("trial == 1")
+    items: list[Plot | Table | str] = [*result.notes, *comparison.plots(result)]
+    items.append(Table("Held-out log-likelihood a choice.", comparison.ranking(result.fits).round(3)))
+    caption = "Root mean square distance of each model's regret curve from people's, at its nearest variant."
+    items.append(Table(caption, nearest[[*curves.CELL, "model", "variant", "distance"]].round(2)))
+
+    claims, final = [], final_trials(study)
+    shortened = {sweep.name for sweep in sweeps if (sweep.runs.episodes < A2C.episodes).any()}
+    for (rule, name), runs in result.regret.query("curriculum and model in ['gp', 'meta-rl']").groupby(
+        ["rule", "model"]
+    ):
+        people = curves.cell(final, rule, True).groupby("person").regret.mean()
+        gap = stats.difference(people, runs.groupby("run").regret.mean())
+        text = f"With the curriculum, people's regret exceeds that of {name} ({rule})"
+        claims.append(Claim(text, "above 0", gap, POSITIVE, shortened=name in shortened))
+    return items, claims
+
+
+def section(out: Path, data: Path | None) -> Section:
+    """`out` holds the experiments' folders, and `data` the files in `FILES`."""
+    if data is None:
+        return Section(
+            TITLE, [f"People's data are not shipped. Put them in a folder and add --human-data DIR. {WHERE}"]
+        )
+    result = analysis.analyse(_read(data))
+    paper = pd.DataFrame(regressions.PAPER.values(), columns=["paper", "paper_standard_error"])
+    table = result.coefficients.drop(columns="caveat").round(3).join(paper)
+    folders = [out / name for name in EXPERIMENTS if (out / name).is_dir()]
+    items, claims = _models(result.study, data / FILES[-1], folders)
+    return Section(
+        TITLE,
+        [
+            f"The data are Jagadish et al.'s. {WHERE}",
+            *analysis.account(result.study),
+            curves.figure_3(result.curves),
+            Table("Mixed-effects regressions of regret.", table),
+            *analysis.caveats(result.coefficients),
+            *items,
+        ],
+        _claims(result.coefficients) + claims,
+    )

@@ -58,7 +58,6 @@ class A2C(Learner):
     hidden_size: int = static(48, low=1)
     unroll: int = static(100, low=1)
     learning_rate: float = traced(1e-3, low=0)
-    discount: float = traced(1.0, low=0, high=1)
     value_weight: float = traced(0.5, low=0)
     entropy_weight: float = traced(0.1, low=0)
     max_gradient_norm: float = traced(40.0, low=0)
@@ -125,11 +124,11 @@ class A2C(Learner):
         truncated |= time + 1 >= task.horizon
         end = jnp.where(terminated | truncated, time, start + length).min(0)
         # Undiscounted, a task that never ends has no finite value: there the time limit must be its end.
-        stops = terminated | (truncated & ~(task.bootstraps & jnp.less(self.discount, 1)))
+        stops = terminated | (truncated & ~(task.bootstraps & jnp.less(task.discount, 1)))
         last_value = jnp.zeros(len(keys))
         if task.bootstraps or length < task.horizon:
             last_value = model.heads(model.step(memory, observation)[0].hidden)[1]
-        discounts, counts = jnp.where(stops, 0, self.discount), cursor.running & (time <= end)
+        discounts, counts = jnp.where(stops, 0, task.discount), cursor.running & (time <= end)
         cursor = Cursor(memory, observation, state, cursor.running & (end == start + length))
         return cursor, Rollout(tape, actions, task.scale(rewards), discounts, counts, last_value)
 

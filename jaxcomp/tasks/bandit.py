@@ -42,6 +42,7 @@ class Bandit(Episodic):
     trials: int = static(5, low=1)
     withheld: str = static("none")
     evaluation_episodes: int = static(2000, low=1)
+    discount: float = traced(1.0, low=0, high=1)
     noise: float = traced(BanditParams.noise, low=0)
     max_slope: float = traced(BanditParams.max_slope, low=0)
     min_intercept: float = traced(BanditParams.min_intercept)

@@ -11,12 +11,14 @@ import jax.numpy as jnp
 from gymnax.environments import spaces
 
 from jaxcomp.errors import UsageError, unknown
-from jaxcomp.protocol import Config, Keys, Metrics, static
+from jaxcomp.protocol import Config, Keys, Metrics, static, traced
 from jaxcomp.tasks import bandit_env  # noqa: F401 (registers the bandit with gymnax)
 from jaxcomp.tasks.episodic_check import check_environment
 
 # (key, memory, observation) -> (memory, action)
 Agent = Callable[[jax.Array, Any, jax.Array], tuple[Any, jax.Array]]
+# These never terminate: their time limit is the end of the meta-episode.
+META_TASKS = "BernoulliBandit-misc", "GaussianBandit-misc"
 
 
 class Transition(NamedTuple):
@@ -53,6 +55,7 @@ class Episodic(Config):
     """
 
     evaluation_episodes: int = static(256, low=1)
+    discount: float = traced(0.9, low=0, high=1)
 
     def make(self) -> tuple[Any, Any]:
         """The environment and its parameters."""
@@ -160,7 +163,7 @@ class Gymnax(Episodic):
 
     @property
     def bootstraps(self) -> bool:
-        return self.bootstrap
+        return self.bootstrap and self.environment not in META_TASKS
 
     def check(self) -> None:
         env = load(self.environment)

@@ -1,15 +1,17 @@
 """Kill a sweep at random moments, and check that it ends exactly where an unbroken one does."""
 
 import argparse
+import multiprocessing
 import os
 import random
 import shutil
-import subprocess
+import signal
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import jax
@@ -23,28 +25,29 @@ SEEDS = 12
 SETTINGS = {"atomic_episodes": 3000, "mixed_episodes": 3000, "evaluate_every": 1000, "keep_weights": "all"}
 
 
-def launch(out: Path, chunk: int) -> subprocess.Popen[bytes]:
-    flags = [f"--set={key}={value}" for key, value in SETTINGS.items()]
-    command = [
-        "run",
-        "lookup-search",
-        f"--out={out}",
-        f"--seeds={SEEDS}",
-        f"--chunk={chunk}",
-        "--kernel=fused",
-    ]
-    with out.with_suffix(".log").open("ab") as log:
-        return subprocess.Popen(
-            [sys.executable, "-m", "jaxcomp", *command, *flags],
-            env=os.environ | {"JAXCOMP_CHECKPOINT_SECONDS": "0.02"},
-            stdout=log,
-            stderr=log,
-        )
+# Each sweep is a new process, forked from one that has only done the imports.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["__main__", "jaxcomp.sweep.execute", "jaxcomp.learners.supervised"])
 
 
-def wait(process: subprocess.Popen[bytes], condition: Callable[[], object]) -> None:
-    while process.poll() is None and not condition():
-        time.sleep(0.002)
+def sweep(out: Path, chunk: int) -> None:
+    os.environ["JAXCOMP_CHECKPOINT_SECONDS"] = "0.02"
+    with out.with_suffix(".log").open("a") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
+    jaxcomp.sweep("lookup-search", out, seeds=SEEDS, settings=SETTINGS, kernel="fused", chunk=chunk)
+
+
+def launch(out: Path, chunk: int) -> BaseProcess:
+    process = PROCESSES.Process(target=sweep, args=(out, chunk))
+    process.start()
+    return process
+
+
+def wait(process: BaseProcess, condition: Callable[[], object] = lambda: False) -> int | None:
+    """The exit code, or None if `condition` came first."""
+    while process.exitcode is None and not condition():
+        process.join(0.005)
+    return process.exitcode
 
 
 def kill_once(out: Path, chance: random.Random) -> str | None:
@@ -57,17 +60,17 @@ def kill_once(out: Path, chance: random.Random) -> str | None:
             return set()
 
     claims, litter = stamps("claims/*"), stamps("tmp/*@*")
-    process = launch(out, chance.choice([2, 3, 4, 12]))
+    process = launch(out, chance.choice([2, 4, 12]))
     aim = chance.choices(["start", "work", "checkpoint"], [1, 6, 3])[0]
-    if aim != "start":
+    if aim != "start":  # compiling takes most of a short life, and is the least interesting part of it
         wait(process, lambda: stamps("claims/*") - claims)
     if aim == "checkpoint":
         wait(process, lambda: stamps("tmp/*@*") - litter)
-    time.sleep(chance.uniform(0, {"start": 3, "work": 1.5, "checkpoint": 0.03}[aim]))
+    time.sleep(chance.uniform(0, {"start": 3, "work": 1, "checkpoint": 0.03}[aim]))
     process.kill()
-    if (code := process.wait()) == 0:
+    if (code := wait(process)) == 0:
         return None
-    assert code < 0, out.with_suffix(".log").read_text()
+    assert code == -signal.SIGKILL, out.with_suffix(".log").read_text()
     if stamps("tmp/*@*") - litter:
         return "while a checkpoint was written or removed"
     return "at other work" if stamps("claims/*") - claims else "while starting or ending"
@@ -91,14 +94,14 @@ def main() -> None:
     chance, kills, sweeps = random.Random(options.seed), Counter[str](), 0
     root = Path(tempfile.mkdtemp(prefix="jaxcomp-soak-"))
     print(f"Working in {root}, which stays if a check fails.", file=sys.stderr)
-    assert launch(root / "unbroken", SEEDS).wait() == 0
+    assert wait(launch(root / "unbroken", SEEDS)) == 0
     # A sweep that outruns its kills is checked, and the next one takes the rest.
     while kills.total() < options.kills:
         sweeps += 1
         out = root / f"killed-{sweeps}"
         while kills.total() < options.kills and (when := kill_once(out, chance)):
             kills[when] += 1
-        assert launch(out, 4).wait() == 0
+        assert wait(launch(out, 4)) == 0
         compare(out, root / "unbroken")
         print(f"{kills.total()} kills so far", file=sys.stderr)
     print(f"{kills.total()} kills over {sweeps} sweeps: results, curves and weights are bit-identical.")

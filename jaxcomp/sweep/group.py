@@ -79,7 +79,9 @@ class Group:
         """Programs for `chunk` runs at once, or else for the most of `runs` that fit in memory."""
         local = jax.local_devices()
         if chunk:
-            return Engine(self.learner, min(chunk, runs), kernel, local)
+            engine = Engine(self.learner, min(chunk, runs), kernel, local)
+            _load(engine, math.inf)  # compiles now, before any runs are claimed
+            return engine
         free = devices.free_bytes(local) * 0.8
         state = max(size_in_bytes(state_shapes(self.learner)), 1)
         # The host holds a chunk's state up to four times over while it is being saved.
@@ -93,9 +95,9 @@ class Group:
             chunks = math.ceil(runs / (each * len(local)))
             size = min(math.ceil(runs / chunks / len(local)) * len(local), runs)
             engine = Engine(self.learner, size, kernel, local)
-            if each == 1 or (needs := engine.needs()) <= free:
+            if (load := _load(engine, free)) <= 1 or each == 1:
                 return engine
-            most = size / len(local) * min(free / needs, 0.5)
+            most = size / len(local) / max(load, 2)
 
     def batch(self, engine: Engine, span: Span) -> Batch:
         seeds, cells = self.plan.runs(span)
@@ -110,3 +112,13 @@ class Group:
         """The grid's values for each run."""
         cells = self.plan.runs(span)[1]
         return {key: [self.cells[cell][key] for cell in cells] for key in self.plan.grid}
+
+
+def _load(engine: Engine, free: float) -> float:
+    """The share of `free` bytes that the engine needs. A TPU refuses to compile what cannot fit."""
+    try:
+        return engine.needs() / max(free, 1)
+    except Exception as error:
+        if not devices.is_out_of_memory(error):
+            raise
+        return 2

@@ -6,11 +6,12 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import ndtri
 from tinygp import kernels
 
 from jaxcomp.errors import UsageError
 from jaxcomp.learners import gp_models as models
-from jaxcomp.learners.gp_exact import exact, normal_points
+from jaxcomp.learners.gp_exact import exact, uniform_points
 from jaxcomp.learners.gp_models import Belief, Evidence, Prior
 from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks import bandit_env
@@ -108,7 +109,9 @@ class GP(Learner):
             scores += self.ucb_weight * jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0))[:, None]
         if self.policy == "thompson":
             values, vectors = jnp.linalg.eigh(covariance)
-            scores += vectors * jnp.sqrt(jnp.maximum(values, 0)) @ normal_points(arms, THOMPSON_POINTS)
+            scores += (
+                vectors * jnp.sqrt(jnp.maximum(values, 0)) @ ndtri(uniform_points(arms, THOMPSON_POINTS))
+            )
         best = scores >= scores.max(0) - TIE
         epsilon = jnp.where(subtask < SUBTASKS - 1, self.epsilon, 0)
         return epsilon / arms + (1 - epsilon) * (best / best.sum(0)).mean(1)

@@ -75,7 +75,9 @@ def _claims(study: Study) -> Iterator[Claim]:
     mastered = share(search.column("train_accuracy") >= 0.95)
     yield claim("search", "Runs that master the training items (95% or more)", "most", mastered, 0.5, 1)
     yield held_out("search", "The average run composes a little", 0.166, 0.226)
-    yield claim("search", "Runs above 80% held-out accuracy", "about 2%", share(search.column() > 0.8), 0.01, 0.04)
+    yield claim(
+        "search", "Runs above 80% held-out accuracy", "about 2%", share(search.column() > 0.8), 0.01, 0.04
+    )
     yield held_out("random-codes", "Random task codes give a low baseline", 0.03, 0.06)
     yield unchanged("shuffled-codes", "Shuffling the codes changes nothing")
     gain = difference(composed.column() > 0.9, _reference(study, composed) > 0.9)
@@ -94,17 +96,25 @@ def _items(study: Study) -> Iterator[Plot | Table | str]:
         yield from _automaton(ran["automaton"])
     if "search" in ran:
         curves = figures.learning_curves(jaxcomp.load_curves(ran["search"].folder))
-        caption = f"Figure 3. Learning in the search, over {ran['search'].length} episodes. Thin lines are runs."
+        caption = (
+            f"Figure 3. Learning in the search, over {ran['search'].length} episodes. Thin lines are runs."
+        )
         yield Plot("lookup-figure-3", caption, curves)
     yield _baselines(study)
     for name, (number, paper) in HISTOGRAMS.items():
         if name in ran:
             label = EXPERIMENTS[name][0]
             figure = figures.histograms({label: ran[name].column()}, paper)
-            yield Plot(f"lookup-figure-{number}", f"Figure {number}. {label}, after {ran[name].length} episodes.", figure)
+            yield Plot(
+                f"lookup-figure-{number}",
+                f"Figure {number}. {label}, after {ran[name].length} episodes.",
+                figure,
+            )
     if samples := reruns(study["initialisation"].frame):
         figure = figures.histograms({f"Initialisation {seed}": sample for seed, sample in samples.items()})
-        caption = f"Figures 8 and 9. Reruns with new episode orders, of {study['initialisation'].length} episodes."
+        caption = (
+            f"Figures 8 and 9. Reruns with new episode orders, of {study['initialisation'].length} episodes."
+        )
         yield Plot("lookup-figures-8-9", caption, figure)
     rows = [
         {"Experiment": label, "Episodes": ran[name].length, **spread(ran[name].frame), "Paper": paper}
@@ -137,5 +147,7 @@ def _baselines(study: Study) -> Table:
         ("Random well-formed output", "0.01%", f"{well_formed:.2%} (exact)"),
         ("Random task codes", "4.56%", percent(mean(study["random-codes"].column()))),
     ]
-    caption = "Table 2. Held-out accuracy. The table after the figures gives each experiment's runs and length."
+    caption = (
+        "Table 2. Held-out accuracy. The table after the figures gives each experiment's runs and length."
+    )
     return Table(caption, pd.DataFrame(rows, columns=["Model", "Paper", "Ours"]))

@@ -25,7 +25,9 @@ Item = Plot | Table | str
 
 def section(out: Path) -> Section:
     items = [*_recipe(out), *_evolution(out), *_questions(out), *_machine_tasks(out)]
-    return Section("Beyond the lookup-table paper", items or ["None of these experiments was run at this scale."])
+    return Section(
+        "Beyond the lookup-table paper", items or ["None of these experiments was run at this scale."]
+    )
 
 
 def _recipe(out: Path) -> Iterator[Item]:
@@ -50,7 +52,9 @@ def _evolution(out: Path) -> Iterator[Item]:
             "selection never sees. Thin lines are populations."
         )
         yield Plot("lookup-evolution", caption, figures.heldout_curves(curves))
-        caption = f"Populations after {runs.length} episodes a network. Evolution starts with no weight decay."
+        caption = (
+            f"Populations after {runs.length} episodes a network. Evolution starts with no weight decay."
+        )
         yield Table(caption, spread_by(runs.frame, ["search"]))
 
 
@@ -74,7 +78,8 @@ def machine_tasks_table(frames: Mapping[tuple[str, str], pd.DataFrame]) -> pd.Da
         ours = means(frame, [name for name in frame if name.endswith("_accuracy")])
         splits = {name.removesuffix("_accuracy"): text for name, text in ours.items()}
         columns[f"{cell.upper()}, {model}"] = {
-            split: text + (f" ({published[split]}%)" if split in published else "") for split, text in splits.items()
+            split: text + (f" ({published[split]}%)" if split in published else "")
+            for split, text in splits.items()
         }
     return pd.DataFrame(columns).rename_axis("Split").reset_index()
 

@@ -29,9 +29,9 @@ def needed_flop(learner: Supervised, targets: np.ndarray) -> float:
 
 def cases(place: Place) -> list[Case]:
     case = partial(Case, flop=needed_flop(LEARNER, TASK.items.targets[: TASK.items.rows["train"].stop]))
-    each = (1024, 4096) if place == "accelerator" else (2,)
+    each = (1024, 4096) if place == "accelerator" else (LEARNER.cpu_batch,)
     ours = [runs * jax.local_device_count() for runs in each]
-    plain = (256, 1024, 4096) if place == "accelerator" else (1, 4, 8, 32)
+    plain = (256, 1024, 4096) if place == "accelerator" else (2, 4, 8, 16)
     stale = LEARNER.replace(feedback="own", staleness=40)
     rows = [
         case("Fused kernel", partial(through_sweep, LEARNER, fused=True), ours),

@@ -1,6 +1,6 @@
 """Supervised learning of a token task by the lookup paper's network, with Adam."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,8 @@ class TrainState(NamedTuple):
 
 class Supervised(Learner):
     """A step is one episode, and every `batch_size` episodes make one update."""
+
+    cpu_batch: ClassVar[int] = 4
 
     task: TokenTask = part("lookup")
     hidden_size: int = static(60, low=1, high=2048)

@@ -8,19 +8,25 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxcomp.models.lookup import Weights
 from jaxcomp.tasks.tokens import NO_TARGET, Episode
 
+EVALUATION_BATCH = 1024  # bounds the memory that a large split takes
+
 
 class Trace(NamedTuple):
     """What the forward pass leaves on each step."""
 
-    previous: jax.Array  # the output token that was fed in
     gates: jax.Array  # after their nonlinearity
     cell: jax.Array
-    hidden: jax.Array
+    said: jax.Array  # the output token that the next step sees
+
+    @property
+    def hidden(self) -> jax.Array:
+        return self.gates[..., -self.cell.shape[-1] :] * jnp.tanh(self.cell)
 
 
 def _dense(matrix: jax.Array, x: jax.Array) -> jax.Array:
@@ -31,8 +37,8 @@ def _logits(weights: Weights, hidden: jax.Array) -> jax.Array:
     return _dense(weights.output, jax.nn.sigmoid(_dense(weights.sigmoid, hidden)))
 
 
-def _delayed(x: jax.Array, first: int = 0) -> jax.Array:
-    return jnp.concatenate([jnp.full_like(x[:1], first), x[:-1]])
+def _delayed(x: jax.Array) -> jax.Array:
+    return jnp.concatenate([jnp.zeros_like(x[:1]), x[:-1]])
 
 
 def _forward(weights: Weights, episode: Episode, teacher: bool) -> Trace:
@@ -40,26 +46,23 @@ def _forward(weights: Weights, episode: Episode, teacher: bool) -> Trace:
     recurrent, bias = weights.lstm[:size], weights.lstm[-1]
     by_input, by_output = weights.lstm[size : -outputs - 1], weights.lstm[-outputs - 1 : -1]
     # sigmoid(x) = (1 + tanh(x / 2)) / 2, so that one operation serves all four gates
-    scale = jnp.repeat(jnp.array([0.5, 0.5, 1.0, 0.5]), size)
-    drive = by_input[episode.inputs] + bias
-    if teacher:
-        drive += jax.nn.one_hot(_delayed(episode.targets, NO_TARGET), outputs) @ by_output
+    scale = np.repeat(np.float32([0.5, 0.5, 1, 0.5]), size)
 
-    def step(carry: tuple, now: tuple) -> tuple[tuple, Trace]:
-        (hidden, cell, previous), (total, target) = carry, now
-        if not teacher:
-            total += jnp.where(previous == NO_TARGET, 0, by_output[previous])
-        gates = scale * jnp.tanh(scale * (total + hidden @ recurrent)) + (1 - scale)
+    def step(carry: tuple, now: Episode) -> tuple[tuple, Trace]:
+        hidden, cell, previous = carry
+        drive = bias + by_input[now.inputs] + jnp.where(previous == NO_TARGET, 0, by_output[previous])
+        gates = scale * jnp.tanh(scale * (drive + hidden @ recurrent)) + (1 - scale)
         i, f, g, o = jnp.split(gates, 4)
         cell = f * cell + i * g
         hidden = o * jnp.tanh(cell)
-        said = target
+        said = now.targets
         if not teacher:
-            said = jnp.where(target == NO_TARGET, target, jnp.argmax(_logits(weights, hidden)))
-        return (hidden, cell, said.astype(jnp.int32)), Trace(previous, gates, cell, hidden)
+            said = jnp.where(said == NO_TARGET, said, jnp.argmax(_logits(weights, hidden)))
+        said = said.astype(jnp.int32)
+        return (hidden, cell, said), Trace(gates, cell, said)
 
-    zeros = jnp.zeros(size)
-    return jax.lax.scan(step, (zeros, zeros, jnp.int32(NO_TARGET)), (drive, episode.targets))[1]
+    zeros = jnp.zeros(size, jnp.float32)
+    return jax.lax.scan(step, (zeros, zeros, jnp.int32(NO_TARGET)), episode)[1]
 
 
 def _backward(weights: Weights, trace: Trace, d_hidden: jax.Array) -> jax.Array:
@@ -82,18 +85,13 @@ def _backward(weights: Weights, trace: Trace, d_hidden: jax.Array) -> jax.Array:
     return jax.lax.scan(step, (zeros, zeros), steps, reverse=True)[1]
 
 
-def _wrong(logits: jax.Array, targets: jax.Array) -> jax.Array:
-    return (targets != NO_TARGET) & (jnp.argmax(logits, axis=-1) != targets)
-
-
 def correct(weights: Weights, episodes: Episode) -> jax.Array:
     """Whether the network, fed its own output, gets every token of each episode right: `bool[N]`."""
 
     def one(episode: Episode) -> jax.Array:
-        trace = _forward(weights, episode, teacher=False)
-        return ~_wrong(_logits(weights, trace.hidden), episode.targets).any()
+        return (_forward(weights, episode, teacher=False).said == episode.targets).all()
 
-    return jax.vmap(one)(episodes)
+    return jax.lax.map(one, episodes, batch_size=EVALUATION_BATCH)
 
 
 def loss_and_gradient(
@@ -105,7 +103,7 @@ def loss_and_gradient(
     def loss(weights: Weights, hidden: jax.Array) -> jax.Array:
         logits, counted = _logits(weights, hidden), episodes.targets != NO_TARGET
         if stop_at_error:
-            wrong = _wrong(logits, episodes.targets)
+            wrong = counted & (jnp.argmax(logits, axis=-1) != episodes.targets)
             counted &= jnp.cumsum(wrong, axis=1) == wrong
         losses = optax.softmax_cross_entropy(logits, jax.nn.one_hot(episodes.targets, logits.shape[-1]))
         return jnp.where(counted, losses, 0).sum() / len(hidden)
@@ -116,7 +114,7 @@ def loss_and_gradient(
     seen = [
         jax.vmap(_delayed)(trace.hidden),
         jax.nn.one_hot(episodes.inputs, len(weights.lstm) - len(weights.sigmoid) - outputs),
-        jax.nn.one_hot(trace.previous, outputs),
+        jax.vmap(_delayed)(jax.nn.one_hot(trace.said, outputs)),
         jnp.ones((*episodes.inputs.shape, 1)),
     ]
     return value, gradient._replace(lstm=jnp.einsum("bti,btj->ij", jnp.concatenate(seen, axis=-1), d_gates))

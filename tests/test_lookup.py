@@ -1,0 +1,161 @@
+import re
+from collections import Counter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxcomp.errors import UsageError
+from jaxcomp.learners.supervised import Supervised
+from jaxcomp.tasks.lookup import Lookup
+from jaxcomp.tasks.tokens import Episode, TokenTask
+
+
+def texts(task, episodes):
+    return [task.decode(Episode(*pair)) for pair in zip(*map(np.asarray, episodes), strict=True)]
+
+
+def items(task):
+    return {name: dict(texts(task, episodes)) for name, episodes in task.splits().items()}
+
+
+def drawn(task, first, count=6000):
+    return texts(task, jax.jit(Supervised(task=task).draw)(jax.random.PRNGKey(0), first + np.arange(count)))
+
+
+def solve(prompt, atomic, intermediate=True):
+    """Answer a prompt from the atomic items alone."""
+    letters, value = re.fullmatch(r"[NP]C([a-z]+):([01]+)\.", prompt).groups()
+    results = [value := atomic[f"NC{letter}:{value}."][:-1] for letter in letters]
+    return "".join(results if intermediate else results[-1:]) + "."
+
+
+def test_the_papers_task():
+    task = Lookup()
+    found = items(task)
+    assert {name: len(split) for name, split in found.items()} == {"atomic": 64, "train": 384, "heldout": 128}
+    assert (task.input_size, task.output_size, task.episodes) == (16, 3, 2_000_000)
+    assert set(Counter(prompt[2:4] for prompt in found["heldout"]).values()) == {2}
+    assert (np.sort(task.functions) == np.arange(8)).all()
+
+
+def test_the_answer_starts_on_the_prompts_dot():
+    task = Lookup()
+    inputs, targets = task.encode("NCg:001.", "110.")
+    assert "".join(task.alphabet[token] for token in inputs) == "NCg:001.       "
+    assert targets == [-1] * 7 + [1, 1, 0, 2] + [-1] * 4
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        Lookup(),
+        Lookup(bits=4, tables=3, depth=3, validation=True),
+        Lookup(bits=2, tables=4, intermediate_outputs=False, validation=True),
+        Lookup(withhold="pairs", validation=True, tables_seed=5),
+    ],
+)
+def test_splits_partition_the_items_and_answers_compose(task):
+    task.check()
+    found = items(task)
+    prompts = [prompt for split in found.values() for prompt in split]
+    expected = sum(task.tables**depth for depth in range(1, task.depth + 1)) * 2**task.bits
+    assert len(prompts) == len(set(prompts)) == expected
+    for split in found.values():
+        for prompt, answer in split.items():
+            assert answer == solve(prompt, found["atomic"], task.intermediate_outputs)
+
+
+def test_a_tables_seed_means_the_same_task_for_ever():
+    assert Lookup().functions[0].tolist() == [3, 7, 4, 0, 2, 6, 5, 1]
+    assert (Lookup(tables_seed=1).functions != Lookup().functions).any()
+
+
+def test_validation_halves_the_same_withheld_items():
+    whole, halves = items(Lookup()), items(Lookup(validation=True))
+    assert halves["train"] == whole["train"]
+    assert len(halves["validation"]) == len(halves["heldout"]) == 64
+    assert halves["validation"] | halves["heldout"] == whole["heldout"]
+
+
+def test_withheld_pairs_are_never_trained():
+    pairs = {name: {p[2:4] for p in split} for name, split in items(Lookup(withhold="pairs")).items()}
+    assert (len(pairs["train"]), len(pairs["heldout"])) == (48, 16)
+    assert not pairs["train"] & pairs["heldout"]
+
+
+def test_shuffled_codes_rename_the_composed_tasks_one_to_one():
+    plain, shuffled = items(Lookup()), items(Lookup(codes="shuffled"))
+    assert shuffled["atomic"] == plain["atomic"]
+    renamed = set()
+    for name in "train", "heldout":
+        for (old, answer), (new, same) in zip(plain[name].items(), shuffled[name].items(), strict=True):
+            assert (old[4:], answer) == (new[4:], same)
+            renamed.add((old[2:4], new[2:4]))
+    assert len(renamed) == len({new for _, new in renamed}) == 64
+    assert sum(old == new for old, new in renamed) < 8
+
+
+def test_the_phases_draw_evenly_from_their_items_and_never_from_withheld_ones():
+    task = Lookup(atomic_episodes=6000)
+    found = items(task)
+    assert dict(drawn(task, 0)) == found["atomic"]
+    mixed = drawn(task, 6000)
+    assert dict(mixed) == found["atomic"] | found["train"]
+    assert np.mean([prompt[0] == "N" for prompt, _ in mixed]) == pytest.approx(1 / 7, abs=0.02)
+    assert dict(drawn(task.replace(composed_only=True), 0)) == found["train"]
+
+
+def test_random_codes_change_only_the_letters_of_composed_prompts():
+    task = Lookup(atomic_episodes=0)
+    kept = []
+    for (old, answer), (new, same) in zip(
+        drawn(task, 0), drawn(task.replace(codes="random"), 0), strict=True
+    ):
+        assert answer == same
+        assert old == new if old[0] == "N" else re.fullmatch(f"PC[a-h][a-h]{old[4:]}", new)
+        kept += [old == new] * (old[0] == "P")
+    assert np.mean(kept) == pytest.approx(1 / 64, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [(Lookup(depth=16), "limit is 200,000"), (Lookup(tables=1, withhold="pairs"), "train split empty")],
+)
+def test_absurd_sizes_are_refused(task, message):
+    with pytest.raises(UsageError, match=message):
+        task.check()
+
+
+GOOD = Episode(np.array([0, 1]), np.array([-1, 1]))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"sample": lambda self, key, index: GOOD if index > 0 else GOOD}, "cannot be compiled"),  # noqa: RUF034
+        ({"sample": lambda self, key, index: tuple(GOOD)}, "must give an Episode"),
+        ({"sample": lambda self, key, index: GOOD._replace(inputs=jnp.zeros(3, int))}, "alike"),
+        ({"sample": lambda self, key, index: GOOD._replace(inputs=jnp.zeros(2))}, "float32"),
+        ({"sample": lambda self, key, index: GOOD._replace(inputs=GOOD.inputs + index // 9)}, "the input 2"),
+        ({"splits": lambda self: {"test": Episode(GOOD.inputs[None], np.array([[0, 2]]))}}, "the target 2"),
+        ({"splits": lambda self: {"test": Episode(*np.zeros((2, 0, 2), int))}}, "not empty"),
+        ({"splits": lambda self: {"test": Episode(GOOD.inputs[None], np.array([[-1, -1]]))}}, "no target"),
+        ({"splits": lambda self: {}}, "at least one"),
+        ({"episodes": 1e6}, "must be an integer"),
+    ],
+)
+def test_mistakes_in_a_users_task_are_named(change, message):
+    class Mine(TokenTask):
+        input_size, output_size, episodes = 2, 2, 10
+
+        def sample(self, key, episode_index):
+            return GOOD
+
+        def splits(self):
+            return {"test": Episode(GOOD.inputs[None], GOOD.targets[None])}
+
+    Mine().check()
+    with pytest.raises(UsageError, match=message):
+        type("Broken", (Mine,), change)().check()

@@ -135,7 +135,7 @@ def _automaton(runs: Runs) -> Iterator[Plot]:
     cell = {"tables_seed": int(first["tables_seed"])} if "tables_seed" in first else {}
     network = jaxcomp.restore(runs.folder, int(first["seed"]), **cell)
     task = Lookup(tables_seed={**runs.settings, **cell}["tables_seed"])
-    caption = f"Section 4.1. The hidden state through one composed episode (seed {first['seed']}, {runs.length} episodes)."
+    caption = f"Section 4.1. The hidden state through one composed episode, after {runs.length} episodes."
     yield Plot("lookup-automaton", caption, figures.hidden_state(network, task))
 
 

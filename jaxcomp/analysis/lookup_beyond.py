@@ -34,8 +34,8 @@ def _recipe(out: Path) -> Iterator[Item]:
     runs = Runs.read(out / "lookup-regularised")
     if len(runs.frame):
         yield (
-            "In the paper about 2% of runs pass 80% held-out accuracy. Here the same network learns from the same "
-            f"items with decoupled weight decay, for {runs.length} episodes"
+            "In the paper about 2% of runs pass 80% held-out accuracy. Here the same network "
+            f"learns from the same items with weight decay, for {runs.length} episodes"
             + (", which is less than the recipe's length." if runs.shorter_than(250_000) else ".")
         )
         curves = figures.learning_curves(jaxcomp.load_curves(runs.folder))
@@ -48,8 +48,8 @@ def _evolution(out: Path) -> Iterator[Item]:
     if "search" in runs.frame and len(runs.frame):
         curves = {SEARCHES[name]: frame for name, frame in jaxcomp.load_curves(runs.folder).groupby("search")}
         caption = (
-            f"The fittest of {runs.settings['population']} networks by validation accuracy, on test items that "
-            "selection never sees. Thin lines are populations."
+            f"The fittest of {runs.settings['population']} networks by validation accuracy, on test items "
+            "that selection never sees. Thin lines are populations."
         )
         yield Plot("lookup-evolution", caption, figures.heldout_curves(curves))
         caption = (

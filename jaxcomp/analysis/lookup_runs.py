@@ -89,7 +89,7 @@ def reruns(frame: pd.DataFrame) -> dict[int, np.ndarray]:
 
 
 def variance_share(groups: Sequence[np.ndarray]) -> Estimate:
-    """The share of variance between groups, less what chance gives (epsilon squared), so it can be negative."""
+    """The share of variance between groups beyond chance (epsilon squared). It can be negative."""
     runs = sum(map(len, groups))
     if len(groups) < 2 or min(map(len, groups)) < 2:
         return Estimate(np.nan, -np.inf, np.inf, 0)

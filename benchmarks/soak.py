@@ -22,7 +22,12 @@ from pandas.testing import assert_frame_equal
 import jaxcomp
 
 SEEDS = 12
-SETTINGS = {"atomic_episodes": 3000, "mixed_episodes": 3000, "evaluate_every": 1000, "keep_weights": "all"}
+SETTINGS = {
+    "atomic_episodes": 20_000,
+    "mixed_episodes": 20_000,
+    "evaluate_every": 5000,
+    "keep_weights": "all",
+}
 
 
 # Each sweep is a new process, forked from one that has only done the imports.
@@ -31,7 +36,7 @@ PROCESSES.set_forkserver_preload(["__main__", "jaxcomp.sweep.execute", "jaxcomp.
 
 
 def sweep(out: Path, chunk: int) -> None:
-    os.environ["JAXCOMP_CHECKPOINT_SECONDS"] = "0.02"
+    os.environ["JAXCOMP_CHECKPOINT_SECONDS"] = "0.1"
     with out.with_suffix(".log").open("a") as log:
         os.dup2(log.fileno(), sys.stderr.fileno())
     jaxcomp.sweep("lookup-search", out, seeds=SEEDS, settings=SETTINGS, kernel="fused", chunk=chunk)
@@ -46,7 +51,7 @@ def launch(out: Path, chunk: int) -> BaseProcess:
 def wait(process: BaseProcess, condition: Callable[[], object] = lambda: False) -> int | None:
     """The exit code, or None if `condition` came first."""
     while process.exitcode is None and not condition():
-        process.join(0.005)
+        process.join(0.01)
     return process.exitcode
 
 

@@ -60,8 +60,8 @@ def training(learner: Learner) -> None:
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         if (old.shape, old.dtype) != (new.shape, new.dtype):
             raise UsageError(
-                f"{name}.train changes state{jax.tree_util.keystr(path)} from {old.dtype}{list(old.shape)} to "
-                f"{new.dtype}{list(new.shape)}. Shapes and types must stay as `init` made them."
+                f"{name}.train changes state{jax.tree_util.keystr(path)} from {old.dtype}{list(old.shape)} "
+                f"to {new.dtype}{list(new.shape)}. Shapes and types must stay as `init` made them."
             )
 
 

@@ -1,4 +1,4 @@
-"""What the fast supervised trainers are held to: Flax's layers, autodiff and `optax.adamw`, update by update."""
+"""What the fast supervised trainers are held to: Flax's layers, autodiff and `optax.adamw`."""
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +60,12 @@ def reference(learner, state, updates):
         value, gradient, weights, moments = _update(learner, weights, stale, moments, episodes, rate, decay)
         history.append((value, gradient, weights))
     return history
+
+
+def loss_and_gradient(learner, weights, key, update):
+    """Of one update's episodes, at any weights."""
+    episodes = _draw(learner, key, update * learner.batch_size + np.arange(learner.batch_size))
+    return _update(learner, weights, weights, optax.adamw(1.0).init(weights), episodes, 0.0, 0.0)[:2]
 
 
 def assert_close(found, expected, tolerance):

@@ -4,13 +4,14 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxcomp.errors import KernelUnavailable, UsageError
 from jaxcomp.models import lookup_passes
 from jaxcomp.models.lookup import LookupNetwork, Weights, initial_weights
 from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, part, static, traced
-from jaxcomp.tasks.tokens import Episode, TokenTask
+from jaxcomp.tasks.tokens import Episode, TokenTask, join
 
 B1, B2, EPSILON = 0.9, 0.999, 1e-8
 ADAM = optax.scale_by_adam(B1, B2, EPSILON)
@@ -120,11 +121,15 @@ class Supervised(Learner):
         return state._replace(episode=state.episode + steps)
 
     def evaluate(self, state: TrainState) -> Metrics:
+        splits = self.task.splits()
         with jax.default_matmul_precision(PRECISIONS[self.precision]):
-            return {
-                f"{name}_accuracy": lookup_passes.correct(state.weights, episodes).mean()
-                for name, episodes in self.task.splits().items()
-            }
+            right = lookup_passes.correct(
+                state.weights, join(list(splits.values()))
+            )  # one pass compiles fastest
+        ends = np.cumsum([len(episodes.inputs) for episodes in splits.values()])
+        return {
+            f"{name}_accuracy": x.mean() for name, x in zip(splits, jnp.split(right, ends[:-1]), strict=True)
+        }
 
     def weights(self, state: TrainState) -> Weights:
         return state.weights

@@ -1,8 +1,10 @@
 """Supervised tasks whose episodes are sequences of tokens: the base class for tasks of your own."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcomp.errors import UsageError
@@ -20,6 +22,18 @@ class Episode(NamedTuple):
 
     inputs: jax.Array
     targets: jax.Array
+
+
+def join(batches: Sequence[Episode]) -> Episode:
+    """Several batches of episodes as one, padded to the longest."""
+    length = max(batch.inputs.shape[1] for batch in batches)
+
+    def joined(parts: Sequence[jax.Array], fill: int) -> jax.Array:
+        padded = [jnp.pad(x, ((0, 0), (0, length - x.shape[1])), constant_values=fill) for x in parts]
+        return jnp.concatenate(padded, dtype=jnp.int32)
+
+    inputs, targets = zip(*batches, strict=True)
+    return Episode(joined(inputs, 0), joined(targets, NO_TARGET))
 
 
 class TokenTask(Config):

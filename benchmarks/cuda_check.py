@@ -1,6 +1,7 @@
 """`make cuda-check`: everything that can be learnt about the CUDA kernel without a card."""
 
 import argparse
+import atexit
 import re
 import shutil
 import subprocess
@@ -98,6 +99,8 @@ def main() -> None:
             )
             for file in files
         ]
+        for test in tests:
+            atexit.register(test.kill)  # should a compilation fail
         failures = [] if compile_all() else ["the kernel spills registers"]
     except KernelUnavailable as error:
         sys.exit(f"Cannot build the CUDA kernel: {error}.")

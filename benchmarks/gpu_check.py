@@ -29,7 +29,7 @@ import cuda_shim
 from cuda_shim.compare import assert_matches_flax
 
 SEARCH = 50_000 * 2_000_000  # episodes in the paper's search
-LAST_START = time.monotonic() + 7 * 60  # no timing starts later, so that the whole takes under 8 minutes
+LAST_START = time.monotonic() + 390  # no timing starts later, so that the whole takes under 8 minutes
 STALE = {"feedback": "own", "staleness": 40}  # as in lookup-search
 
 
@@ -130,10 +130,13 @@ def projection(timings: Sequence[harness.Timing]) -> str:
         "|---|--:|--:|--:|--:|--:|",
     ]
     for row in fastest(timings):
-        rate, hours = np.mean(row.rates), stats.mean(SEARCH / 3600 / np.array(row.rates))
+        rate = stats.mean(row.rates)
+        hours, least, most = (
+            SEARCH / 3600 / x if x > 0 else np.inf for x in (rate.value, rate.high, rate.low)
+        )
         lines.append(
-            f"| {row.label} | {row.runs} | {rate:,.0f} | {rate / plain:.3g} | {hours.value:,.2f} "
-            f"| {max(hours.low, 0):,.2f} to {hours.high:,.2f} |"
+            f"| {row.label} | {row.runs} | {rate.value:,.0f} | {rate.value / plain:.3g} | {hours:,.2f} "
+            f"| {least:,.2f} to {most:,.2f} |"
         )
     return "\n".join(lines)
 
@@ -167,7 +170,7 @@ def main() -> int:
     print(f"JAX {jax.__version__} on {jax.local_devices()[0].device_kind}\n", flush=True)
 
     learner, search = lookup.LEARNER, lookup.LEARNER.replace(**STALE)
-    kib, runs, episodes = (16, 2, 3) if rehearsal else (64, 512, 10_000)
+    kib, runs, episodes = (8, 2, 3) if rehearsal else (64, 512, 10_000)
     checks = {
         "Flax and Optax, default settings": partial(matches_flax, learner),
         "Flax and Optax, lookup-search": partial(matches_flax, search),

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jaxcomp.errors import UsageError
+from jaxcomp.errors import SweepError, UsageError
 from jaxcomp.sweep import sweep
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Episode",
     "Learner",
+    "SweepError",
     "TokenTask",
     "UsageError",
     "load",

@@ -15,7 +15,7 @@ from jaxcomp.sweep.progress import duration, say
 from jaxcomp.sweep.store import Folder
 
 ABOUT = {
-    "smoke": "Smoke scale: a few steps of every experiment, in under 3 minutes. Its numbers mean nothing.",
+    "smoke": "Smoke scale: a few steps of the main experiments, in under 3 minutes. Its numbers mean nothing.",
     "laptop": "Laptop scale: few runs, some of them shortened, in under 30 minutes on 2 cores.",
     "paper": "Paper scale: the papers' full numbers of runs, at full length.",
 }
@@ -51,9 +51,7 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
     if cluster and unfinished:
         for job in unfinished:
             say(f"{job.experiment.name}: submitted as {slurm.submit(job, cluster)[0].partition('_')[0]}")
-        say(
-            "Run the same command once they have ended, to resubmit what is missing or to get the report."
-        )
+        say("Run the same command once they have ended, to resubmit what is missing or to get the report.")
         return None
     for index, job in enumerate(planned, 1):
         say(f"[{index}/{len(planned)}] {job.experiment.name}: {job.experiment.description}")
@@ -65,7 +63,9 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
         people.section(out, human_data),
         lookup_beyond.section(out),
     ]
-    return write_page(out, "Two studies of compositional learning", ABOUT[scale], sections)
+    skipped = sorted(built_in().keys() - {job.experiment.name for job in planned})
+    about = ABOUT[scale] + (f"\nNot run: {', '.join(skipped)}." if skipped else "")
+    return write_page(out, "Two studies of compositional learning", about, sections)
 
 
 def _announce_time(unfinished: list[Job]) -> None:

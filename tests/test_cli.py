@@ -122,6 +122,9 @@ def test_bad_flags_are_refused_before_any_work(refused, tmp_path, flags, message
         ('learner = "test_cli:Growing"', "state['at'] from float32[2] to float32[4]"),
         ('learner = "test_cli:VectorMetric"', "Reduce it to a scalar"),
         ('learner = "test_cli:Undeclared"', "Declare Undeclared.rate"),
+        ('learner = "test_cli:WrongWeights"', "weights fails at test_cli.py"),
+        ('learner = "test_cli:HidesMethod"', "'model' is taken"),
+        ('learner = "supervised"\ntask = "jaxcomp:TokenTask"', "TokenTask needs"),
         ('learner = "test_cli:TracedLength"', "static settings"),
     ],
 )
@@ -149,6 +152,15 @@ class VectorMetric(Walk):
 
 class Undeclared(Walk):
     rate: float = 0.1
+
+
+class WrongWeights(Walk):
+    def weights(self, state):
+        return state["typo"]
+
+
+class HidesMethod(Walk):
+    model: str = jaxcomp.static("gru")
 
 
 class TracedLength(Walk):
@@ -184,3 +196,9 @@ def test_unusable_folders_are_refused(refused, tmp_path, monkeypatch):
     assert "Did you mean 'lookup-search'?" in refused("run", "lookup-serch", "--out", tmp_path / "out")
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
     assert "not writable" in refused("run", WALK, "--out", tmp_path / "out")
+
+
+def test_a_module_hidden_by_its_namesake_is_refused(refused, tmp_path):
+    (tmp_path / "walk.py").touch()
+    (tmp_path / "mine.toml").write_text('learner = "walk:Walk"')
+    assert "hidden by another module" in refused("run", tmp_path / "mine.toml", "--out", tmp_path / "out")

@@ -179,3 +179,18 @@ def test_span_arithmetic_agrees_with_sets(span, others, n):
     assert numbers(pieces) == numbers([span])
     assert all(piece.size <= n for piece in pieces)
     assert all(other.contains(piece) for piece in pieces for other in others if other.overlaps(piece))
+
+
+def test_a_stray_copy_of_a_table_is_ignored(tmp_path):
+    jaxcomp.sweep(WALK, tmp_path)
+    table = next(tmp_path.glob("results/*"))
+    table.with_suffix(".parquet.bak").write_bytes(table.read_bytes())
+    assert len(jaxcomp.load(tmp_path)) == 6
+
+
+def test_the_tightest_cgroup_limit_counts(tmp_path):
+    (tmp_path / "job" / "step").mkdir(parents=True)
+    (tmp_path / "job" / "memory.max").write_text("1000\n")
+    (tmp_path / "job" / "step" / "memory.max").write_text("max\n")
+    (tmp_path / "mine").write_text("1:cpu:/\n0::/job/step\n")
+    assert devices._cgroup_limit(tmp_path / "mine", tmp_path) == 1000

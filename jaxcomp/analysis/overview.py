@@ -93,7 +93,10 @@ def _histograms(cells: Cells, metrics: list[str]) -> Figure:
     figure, axes = _panels(metrics)
     for metric, ax in axes:
         values = [runs[metric].dropna().to_numpy(float) for _, runs in cells]
-        edges = np.histogram_bin_edges(np.concatenate(values), 20)
+        pooled = np.concatenate(values)
+        low, high = (pooled.min(), pooled.max()) if len(pooled) else (0, 1)
+        margin = 0 if low < high else abs(low) / 100 or 0.5
+        edges = np.linspace(low - margin, high + margin, 21)
         for (label, _), each in zip(cells, values, strict=True):
             counts = np.histogram(each, edges)[0]
             ax.plot(edges.repeat(2), [0, *counts.repeat(2), 0], label=label)

@@ -11,14 +11,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxcomp.errors import UsageError
-from jaxcomp.protocol import Learner
+from jaxcomp.protocol import Config, Learner
 from jaxcomp.sweep.engine import state_shapes
 
 _NOT_JITTABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
 
 @contextmanager
-def _explained(learner: Learner, method: str) -> Iterator[None]:
+def explained(config: Config, method: str) -> Iterator[None]:
+    """Turn a failure of a user's method into one line that says where and why."""
     try:
         yield
     except UsageError:
@@ -34,11 +35,11 @@ def _explained(learner: Learner, method: str) -> Iterator[None]:
                 "it is not jittable, since it needs the value of a traced array. Use jax.lax.fori_loop and "
                 "jnp.where in place of Python's `for` and `if`, or declare the setting as static."
             )
-        raise UsageError(f"{type(learner).__name__}.{method} fails{place}: {cause}") from error
+        raise UsageError(f"{type(config).__name__}.{method} fails{place}: {cause}") from error
 
 
 def length(learner: Learner) -> None:
-    with _explained(learner, "steps"):
+    with explained(learner, "steps"):
         # Under tracing, a length that depends on a traced setting shows itself.
         found: list[Any] = []
         jax.eval_shape(lambda traced: found.append(traced.steps), learner)
@@ -50,10 +51,12 @@ def length(learner: Learner) -> None:
 
 
 def training(learner: Learner) -> None:
-    with _explained(learner, "init"):
+    with explained(learner, "init"):
         before = state_shapes(learner)
-    with _explained(learner, "train"):
+    with explained(learner, "train"):
         after = jax.eval_shape(type(learner).train, learner, before, jnp.int32(1))
+    with explained(learner, "weights"):
+        jax.eval_shape(type(learner).weights, learner, before)
     name = type(learner).__name__
     if jax.tree.structure(before) != jax.tree.structure(after):
         raise UsageError(f"{name}.train must return a state with the structure that `init` gave it.")
@@ -76,9 +79,9 @@ def metrics(learner: Learner) -> list[str]:
             )
         return OrderedDict((name, jnp.asarray(value)) for name, value in found.items())
 
-    with _explained(learner, "init"):
+    with explained(learner, "init"):
         state = state_shapes(learner)
-    with _explained(learner, "evaluate"):
+    with explained(learner, "evaluate"):
         shapes = jax.eval_shape(evaluate, learner, state)
     for name, value in shapes.items():
         if value.shape:

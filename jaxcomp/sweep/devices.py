@@ -1,9 +1,11 @@
 """The devices that a sweep runs on, and their memory."""
 
+import math
 import os
 import platform
 from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -43,7 +45,21 @@ def free_bytes(devices: list[Any]) -> int:
 
 
 def free_host_bytes() -> int:
-    return psutil.virtual_memory().available
+    """Within the limit of a container or a Slurm job, if there is one."""
+    limit = _cgroup_limit(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+    return int(min(psutil.virtual_memory().available, limit - psutil.Process().memory_info().rss))
+
+
+def _cgroup_limit(membership: Path, root: Path) -> float:
+    limits = [math.inf]
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controller, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for level in (group, *group.parents):
+            with suppress(OSError, ValueError):  # not a memory controller, or no limit at this level
+                file = "memory.limit_in_bytes" if controller else "memory.max"
+                limits.append(int((root / controller / level / file).read_text()))
+    return min(limits)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -171,4 +171,6 @@ class Engine:
         spec = self.sharding.spec
         spread = jax.shard_map(local, mesh=self.sharding.mesh, in_specs=spec, out_specs=spec, check_vma=False)
         program = jax.jit(spread, donate_argnums=donate, out_shardings=self.sharding)
-        return program.lower(*jax.tree.map(batched, (self.learner, *examples))).compile()
+        # GPUs default to TF32. A learner that wants it asks for it inside its own methods.
+        with jax.default_matmul_precision("float32"):
+            return program.lower(*jax.tree.map(batched, (self.learner, *examples))).compile()

@@ -70,11 +70,13 @@ def _trial(job: Job, group: Group, share: Span) -> _Cost:
     batch = group.batch(engine, next(share.cut(engine.runs)))
     state, starting = _timed(lambda: jax.block_until_ready(engine.init(batch)))
     _, evaluating = _timed(engine.evaluate, batch, state)
-    pace, step, spent, per_step = Pace(), 0, 0.0, math.inf
+    pace, step, spent, calls = Pace(), 0, 0.0, []
     while step < group.learner.steps and spent < TRIAL_SECONDS:
         (state, steps), seconds = _timed(pace.train, engine, batch, state, group.learner.steps - step)
-        step, spent, per_step = step + steps, spent + seconds, min(per_step, seconds / steps)
-    training = per_step * group.learner.steps if step else 0
+        step, spent = step + steps, spent + seconds
+        calls.append((steps, seconds))
+    steps, seconds = max(calls, default=(1, 0))  # shorter calls are mostly overhead
+    training = seconds / steps * group.learner.steps
     return _Cost(
         (starting + training + evaluating * len(group.points)) / engine.runs,
         size_in_bytes(jax.eval_shape(group.learner.weights, engine.like)),

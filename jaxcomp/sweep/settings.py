@@ -1,12 +1,14 @@
 """From flat, unchecked settings to a checked learner."""
 
 import dataclasses
+import importlib.util
 import math
 import pkgutil
 import sys
 import traceback
 from collections.abc import Mapping
 from numbers import Real
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -14,6 +16,7 @@ import numpy as np
 from jaxcomp.errors import UsageError, unknown
 from jaxcomp.protocol import Config, Learner
 from jaxcomp.registry import NAMES
+from jaxcomp.sweep.checks import explained
 from jaxcomp.sweep.experiment import SEED_LIMIT, Experiment
 
 _LARGEST = {int: 2**31 - 1, float: float(np.finfo(np.float32).max)}
@@ -80,8 +83,9 @@ class Schema:
     """The classes of a learner and its parts, and the settings that they take together."""
 
     def __init__(self, parts: Mapping[str, str], source: str | None = None) -> None:
+        self.source = source
         if source and source not in sys.path:
-            sys.path.append(source)
+            sys.path.append(source)  # last, so that a user's files cannot break other imports
         self.parts: dict[str, str] = {}
         self.classes: dict[str, Any] = {}
         self.settings = {setting.name: setting for setting in OWN}
@@ -94,6 +98,7 @@ class Schema:
     def _add(self, role: str, name: str, base: type, chosen: Mapping[str, str]) -> None:
         if role in self.parts:
             raise UsageError(f"'{name}' cannot be the {role} of another part that is itself a {role}.")
+        self._refuse_namesake(name)
         cls = _find(role, name)
         if not (isinstance(cls, type) and issubclass(cls, base) and issubclass(cls, Config)):
             raise UsageError(f"'{name}' cannot be the {role} here: it must be a subclass of {base.__name__}.")
@@ -104,7 +109,7 @@ class Schema:
                 self._add(
                     field.name, chosen.get(field.name, field.metadata["part"]), hints[field.name], chosen
                 )
-            elif field.name in self.settings or field.name in ("seed", "status", "step"):
+            elif field.name in self.settings or field.name in _reserved(cls):
                 raise UsageError(f"The name '{field.name}' is taken. Rename that setting in {cls.__name__}.")
             else:
                 self.settings[field.name] = _setting(cls, field, hints[field.name])
@@ -112,7 +117,21 @@ class Schema:
     def parse(self, key: str, value: Any) -> Any:
         if key not in self.settings:
             raise unknown("setting", key, self.settings)
-        return self.settings[key].parse(value)
+        if isinstance(value := self.settings[key].parse(value), str):
+            self._refuse_namesake(value)
+        return value
+
+    def _refuse_namesake(self, name: str) -> None:
+        """Python would silently take another module of the same name for the one beside the file."""
+        module = name.partition(":")[0]
+        if self.source and ":" in name and (beside := Path(self.source) / f"{module}.py").is_file():
+            importlib.invalidate_caches()
+            origin = str(getattr(importlib.util.find_spec(module), "origin", beside))
+            if Path(origin).resolve() != beside.resolve():
+                raise UsageError(
+                    f"{beside} is hidden by another module named '{module}' ({origin}). "
+                    "Rename your file, or start a new Python process."
+                )
 
     def defaults(self) -> dict[str, Any]:
         return {key: setting.default for key, setting in self.settings.items()}
@@ -127,7 +146,8 @@ class Schema:
                 if "part" in field.metadata or field.name in values
             }
         )
-        config.check()
+        with explained(config, "check"):
+            config.check()
         return config
 
 
@@ -140,6 +160,11 @@ def describe(experiment: Experiment) -> str:
         for key, setting in schema.settings.items()
     ]
     return "\n".join([experiment.description, *lines])
+
+
+def _reserved(cls: type) -> set[str]:
+    methods = {name for name, member in vars(Learner).items() if callable(member)}
+    return {"seed", "status", "step", "check", "replace", *(methods if issubclass(cls, Learner) else ())}
 
 
 def _find(role: str, name: str) -> Any:

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,7 @@ from jaxcomp.sweep.plan import Plan, Span, union
 
 FORMAT = 1
 KINDS = ("results", "curves", "weights", "checkpoints", "claims", "locks", "seeds", "provenance", "tmp")
+_ENDINGS = {"results": r"\.parquet", "curves": r"\.parquet", "checkpoints": r"@\d+", "tmp": ".*"}
 _SIZES = "sizes.json"
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -99,7 +101,9 @@ class Folder:
         """The files of one kind, or only those that overlap a span."""
         folder = self.path / kind
         names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (thousands of names, often)
-        found = sorted((span, name) for name in names if (span := Span.parse(name)))
+        # Only exact names count, so that a stray copy of a table cannot give its runs twice.
+        exact = re.compile(r"g\d+-\d+-\d+" + _ENDINGS.get(kind, ""))
+        found = sorted((span, name) for name in names if exact.fullmatch(name) and (span := Span.parse(name)))
         return [(span, folder / name) for span, name in found if within is None or span.overlaps(within)]
 
     def spans(self, kind: str) -> list[Span]:

@@ -141,7 +141,7 @@ def test_the_kernel_follows_the_reference(name, build):
 )
 def test_how_a_run_is_cut_changes_no_bit(name, path):
     advance, learner = train if path == "xla" else fused(name), LEARNERS[name].replace(weight_decay=0.01)
-    state, cuts = initial(name), [1, 0, 2, 530, 3, 61]
+    state, cuts = initial(name), [1, 0, 2, 1030, 3, 61]
     for steps in cuts:
         state = advance(learner, state, steps)
     assert state.episode == sum(cuts)
@@ -151,7 +151,7 @@ def test_how_a_run_is_cut_changes_no_bit(name, path):
 @needs_compiler
 def test_runs_in_one_call_have_their_own_settings_and_counts():
     learners = [LEARNERS["stale"].replace(learning_rate=rate) for rate in (1e-3, 3e-3, 1e-2, 1e-3)]
-    states, counts = [initial("stale", seed % 2) for seed in range(4)], [600, 17, 100, 0]
+    states, counts = [initial("stale", seed % 2) for seed in range(4)], [1100, 17, 100, 0]
     states[1] = fused("stale")(learners[1], states[1], 5)
     together = kernel("stale")(stack(*learners), stack(*states), np.array(counts))
     for run, alone in enumerate(zip(learners, states, counts, strict=True)):

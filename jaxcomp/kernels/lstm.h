@@ -48,7 +48,7 @@ class Trainer {
     Answer answers[T];
     Slopes slopes[T][HV];
   } episodes[G];
-  Vec hidden[T][G][HV], d_gates[T][G][kGateRoom];
+  Vec hidden[G][T][HV], d_gates[G][T][kGateRoom];
   const Vec* terms[kRows - H][T];  // for each one-hot row, the gates' gradients on the steps that used it
 
   NOINLINE void cell_forward(int e, int t, const float* sums, Vec* cell) {
@@ -68,23 +68,23 @@ class Trainer {
       EACH(j, n) {
         Slopes& slopes = episodes[e].slopes[t][start + j];
         const Vec o = slopes.o, h = o * squashed[j];
-        hidden[t][e][start + j] = h;
+        hidden[e][t][start + j] = h;
         slopes.o = h - h * o;
         slopes.cell = o - h * squashed[j];
       }
     });
-    end_with_one<H>(hidden[t][e]);
+    end_with_one<H>(hidden[e][t]);
   }
 
   // Computes the logits of step t, and returns the likeliest token.
   NOINLINE int answer(int e, int t) {
     Answer& a = episodes[e].answers[episodes[e].answer_count++];
     a.step = t;
-    EACH(j, HV) a.hidden[0][j] = hidden[t][e][j];
-    middle.dots<S>(a.hidden, a.middle);
+    EACH(j, HV) a.hidden[0][j] = hidden[e][t][j];
+    middle.dots<S>(a.hidden[0], a.middle);
     squash<0>(a.middle[0]);
     end_with_one<S>(a.middle[0]);
-    output.dots<O>(a.middle, a.logits);
+    output.dots<O>(a.middle[0], a.logits);
     const float* logits = floats(a.logits[0]);
     return std::max_element(logits, logits + O) - logits;
   }
@@ -101,7 +101,7 @@ class Trainer {
     for (int t = 0; t < longest(); ++t) {
       // Step 0 starts from zeros. Later steps walk the matrix in alternate directions, so that each
       // starts on the part that the last one left in the first-level cache.
-      if (t > 0) lstm.combine<H>(hidden[t - 1], products, t % 2);
+      if (t > 0) lstm.combine<H, T * HV>(hidden[0][t - 1], products, t % 2);
       for (int e = 0; e < G; ++e) {
         Episode& episode = episodes[e];
         if (t >= episode.length) continue;
@@ -150,7 +150,7 @@ class Trainer {
       const Vec hot = first(target - j * L + 1, splat(1)) - first(target - j * L, splat(1));
       a.d_logits[0][j] = a.d_logits[0][j] / total - hot;
     }
-    output.combine<O>(a.d_logits, a.d_middle);
+    output.combine<O>(a.d_logits[0], a.d_middle);
     for (int j = 0; j < SV; ++j) a.d_middle[0][j] *= a.middle[0][j] * (1.f - a.middle[0][j]);
   }
 
@@ -169,14 +169,14 @@ class Trainer {
         Episode& episode = episodes[e];
         if (t >= episode.length) continue;
         Vec dh[1][HV] = {};
-        if (episode.targets[t] >= 0) middle.combine<S>(episode.answers[--answers_left[e]].d_middle, dh);
+        if (episode.targets[t] >= 0) middle.combine<S>(episode.answers[--answers_left[e]].d_middle[0], dh);
         keep<H>(dh[0]);
         // Descending, so that what a gate's last vector writes past its end is overwritten afterwards.
         for (int j = HV - 1; j >= 0; --j) {
           const Slopes& slopes = episode.slopes[t][j];
           const Vec h = t + 1 < episode.length ? dh[0][j] + d_hidden[e][j] : dh[0][j];
           const Vec c = d_cells[e][j] + h * slopes.cell;
-          float* z = floats(d_gates[t][e]) + j * L;
+          float* z = floats(d_gates[e][t]) + j * L;
           store(z, c * slopes.i);
           store(z + H, c * slopes.f);
           store(z + 2 * H, c * slopes.g);
@@ -184,7 +184,7 @@ class Trainer {
           d_cells[e][j] = c * slopes.carry;
         }
       }
-      if (t > 0) lstm.dots<H>(d_gates[t], d_hidden, t % 2);
+      if (t > 0) lstm.dots<H, T * kGateRoom>(d_gates[0][t], d_hidden, t % 2);
     }
   }
 
@@ -197,13 +197,13 @@ class Trainer {
 
     int counts[kRows - H] = {};
     for (int t = 0; t < episode.length; ++t) {
-      const auto saw = [&](int r) { terms[r][counts[r]++] = d_gates[t][e]; };
+      const auto saw = [&](int r) { terms[r][counts[r]++] = d_gates[e][t]; };
       saw(episode.inputs[t]), saw(kBias - H);
       if (episode.previous[t] >= 0) saw(I + episode.previous[t]);
     }
     for (int r = 0; r < kRows - H; ++r) lstm.learn_row(H + r, counts[r], terms[r], rates);
     const int products = std::max(episode.length - 1, 0);
-    lstm.learn<H, G * HV, G * kGateRoom>(hidden[0][e], d_gates[T > 1][e], products, rates);
+    lstm.learn<H, HV, kGateRoom>(hidden[e][0], d_gates[e][T > 1], products, rates);
   }
 
   // Calls copy(ours, theirs, count) on each stretch of parameters of the run's flat arrays.

@@ -46,14 +46,14 @@ struct Matrix {
 
   void refresh() { std::memcpy(stale, state, sizeof stale); }
 
-  // out[e] = the sum over the first K rows k of x[e][k] * row(k), for G episodes e.
-  template <int K, int G, int X>
-  INLINE void combine(const Vec (&x)[G][X], Vec (*out)[Width], bool reverse = false) const {
+  // out[e] = the sum over the first K rows k of x[k] * row(k), for G episodes whose x lie X vectors apart.
+  template <int K, int X = 0, int G>
+  INLINE void combine(const Vec* x, Vec (&out)[G][Width], bool reverse = false) const {
     tiles<Width, kSums / G>(TILE(column, n) {
       Vec sum[G][n] = {};
       const int start = reverse ? K - 1 : 0, stride = reverse ? -1 : 1;
       const Vec* w = row(start) + column;
-      const float* scalars = floats(x[0]) + start;
+      const float* scalars = floats(x) + start;
       _Pragma("GCC unroll 2") for (int k = 0; k < K; ++k) {
         Vec operand[n];
         EACH(j, n) operand[j] = G > 1 ? in_register(w[j]) : w[j];
@@ -64,13 +64,13 @@ struct Matrix {
     }, reverse);
   }
 
-  // out[e][k] = row(k) . x[e] for the first K rows k and G episodes e. Later lanes are zero.
-  template <int K, int G, int X, int Y>
-  INLINE void dots(const Vec (&x)[G][X], Vec (&out)[G][Y], bool reverse = false) const {
+  // out[e][k] = row(k) . x for the first K rows, with x as above. Later lanes are zero.
+  template <int K, int X = 0, int G, int Y>
+  INLINE void dots(const Vec* x, Vec (&out)[G][Y], bool reverse = false) const {
     Vec partial[G][Y * L];
     tiles<K, kSums / G>(TILE(top, n) {
       Vec sum[G][n] = {};
-      const Vec *w = row(top), *v = x[0];
+      const Vec *w = row(top), *v = x;
       _Pragma("GCC unroll 2") for (int j = 0; j < Width; ++j) {
         Vec operand[n];
         if constexpr (G > 1) {

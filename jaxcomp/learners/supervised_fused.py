@@ -25,7 +25,7 @@ from jaxcomp.kernels import build, cpu
 from jaxcomp.learners.supervised import B1, B2, EPSILON, Supervised, TrainState
 from jaxcomp.protocol import Kernel
 
-BLOCK = 512
+BLOCK = 1024
 LIMITS = {"HIDDEN": 512, "SIGMOID": 512, "INPUTS": 4096, "OUTPUTS": 512, "LENGTH": 1024}
 
 

@@ -9,7 +9,7 @@ import pytest
 from jaxcomp.errors import UsageError
 from jaxcomp.learners.supervised import Supervised
 from jaxcomp.tasks.lookup import Lookup
-from jaxcomp.tasks.tokens import Episode, TokenTask
+from jaxcomp.tasks.tokens import Episode, TokenTask, check_tokens
 
 
 def texts(task, episodes):
@@ -58,6 +58,7 @@ def test_the_answer_starts_on_the_prompts_dot():
 )
 def test_splits_partition_the_items_and_answers_compose(task):
     task.check()
+    check_tokens(task)
     found = items(task)
     prompts = [prompt for split in found.values() for prompt in split]
     expected = sum(task.tables**depth for depth in range(1, task.depth + 1)) * 2**task.bits
@@ -156,6 +157,6 @@ def test_mistakes_in_a_users_task_are_named(change, message):
         def splits(self):
             return {"test": Episode(GOOD.inputs[None], GOOD.targets[None])}
 
-    Mine().check()
+    Supervised(task=Mine()).check()
     with pytest.raises(UsageError, match=message):
-        type("Broken", (Mine,), change)().check()
+        Supervised(task=type("Broken", (Mine,), change)()).check()

@@ -11,7 +11,7 @@ from jaxcomp.errors import KernelUnavailable, UsageError
 from jaxcomp.models import lookup_passes
 from jaxcomp.models.lookup import LookupNetwork, Weights, initial_weights
 from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, part, static, traced
-from jaxcomp.tasks.tokens import Episode, TokenTask, join
+from jaxcomp.tasks.tokens import Episode, TokenTask, check_tokens, join
 
 B1, B2, EPSILON = 0.9, 0.999, 1e-8
 ADAM = optax.scale_by_adam(B1, B2, EPSILON)
@@ -59,6 +59,8 @@ class Supervised(Learner):
         name = type(self.task).__name__
         if not isinstance(self.task, TokenTask):
             raise UsageError(f"The supervised learner needs a TokenTask, and {name} is not one.")
+        if not type(self.task).__module__.startswith("jaxcomp."):  # ours have tests, and this compiles
+            check_tokens(self.task)
         if 0 < self.steps < self.batch_size:
             raise UsageError(
                 f"batch_size={self.batch_size} exceeds the run's {self.steps} episodes. Lower it."

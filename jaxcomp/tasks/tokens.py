@@ -1,7 +1,8 @@
 """Supervised tasks whose episodes are sequences of tokens: the base class for tasks of your own."""
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -62,49 +63,59 @@ class TokenTask(Config):
         """Named batches of episodes, `int32[N, T]`. Each gives a `<name>_accuracy` column."""
         raise NotImplementedError(f"{type(self).__name__} needs a `splits` method")
 
-    def check(self) -> None:
-        """Draw some episodes from all over the run, and inspect them and the splits."""
-        name = type(self).__name__
-        for size, low in ("input_size", 1), ("output_size", 2), ("episodes", 0):
-            value = getattr(self, size)
-            if not isinstance(value, int | np.integer) or not low <= value < 2**31:
-                raise UsageError(f"{name}.{size} must be an integer from {low} to 2**31 - 1, not {value!r}.")
-        indices = np.linspace(0, max(self.episodes - 1, 0), CHECKED_EPISODES).astype(np.int32)
-        keys = jax.random.split(jax.random.PRNGKey(0), CHECKED_EPISODES)
-        try:
-            drawn = jax.jit(jax.vmap(type(self).sample, (None, 0, 0)))(self, keys, indices)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise UsageError(
-                f"{name}.sample cannot be compiled: {str(error).splitlines()[0]} "
-                "Use jax.numpy and jnp.where on drawn values, in place of NumPy and `if`."
-            ) from error
-        self._check_episodes(f"{name}.sample", drawn)
-        splits = self.splits()
-        if not isinstance(splits, dict) or not splits:
-            raise UsageError(f"{name}.splits must return a dict of at least one named batch of episodes.")
-        for split, episodes in splits.items():
-            self._check_episodes(f"{name}'s split '{split}'", episodes)
-            if (np.asarray(episodes.targets) == NO_TARGET).all(axis=1).any():
-                raise UsageError(f"{name}'s split '{split}' has an episode with no target. Remove it.")
 
-    def _check_episodes(self, source: str, episodes: Episode) -> None:
-        if not isinstance(episodes, Episode):
-            raise UsageError(f"{source} must give an Episode, not a {type(episodes).__name__}.")
-        inputs, targets = map(np.asarray, episodes)
-        if inputs.ndim != 2 or inputs.shape != targets.shape or not inputs.size:
+def check_tokens(task: TokenTask) -> None:
+    """Raise `UsageError` if a task breaks the rules above. Each distinct task is inspected once."""
+    leaves, structure = jax.tree.flatten(task)
+    _check_tokens(structure, *leaves)
+
+
+@functools.lru_cache(maxsize=256)
+def _check_tokens(structure: Any, *leaves: float) -> None:
+    """Draw some episodes from all over the run, and inspect them and the splits."""
+    task = jax.tree.unflatten(structure, leaves)
+    name = type(task).__name__
+    for size, low in ("input_size", 1), ("output_size", 2), ("episodes", 0):
+        value = getattr(task, size)
+        if not isinstance(value, int | np.integer) or not low <= value < 2**31:
+            raise UsageError(f"{name}.{size} must be an integer from {low} to 2**31 - 1, not {value!r}.")
+    indices = np.linspace(0, max(task.episodes - 1, 0), CHECKED_EPISODES).astype(np.int32)
+    keys = jax.random.split(jax.random.PRNGKey(0), CHECKED_EPISODES)
+    try:
+        drawn = jax.jit(jax.vmap(type(task).sample, (None, 0, 0)))(task, keys, indices)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise UsageError(
+            f"{name}.sample cannot be compiled: {str(error).splitlines()[0]} "
+            "Use jax.numpy and jnp.where on drawn values, in place of NumPy and `if`."
+        ) from error
+    _check_episodes(task, f"{name}.sample", drawn)
+    splits = task.splits()
+    if not isinstance(splits, dict) or not splits:
+        raise UsageError(f"{name}.splits must return a dict of at least one named batch of episodes.")
+    for split, episodes in splits.items():
+        _check_episodes(task, f"{name}'s split '{split}'", episodes)
+        if (np.asarray(episodes.targets) == NO_TARGET).all(axis=1).any():
+            raise UsageError(f"{name}'s split '{split}' has an episode with no target. Remove it.")
+
+
+def _check_episodes(task: TokenTask, source: str, episodes: Episode) -> None:
+    if not isinstance(episodes, Episode):
+        raise UsageError(f"{source} must give an Episode, not a {type(episodes).__name__}.")
+    inputs, targets = map(np.asarray, episodes)
+    if inputs.ndim != 2 or inputs.shape != targets.shape or not inputs.size:
+        raise UsageError(
+            f"{source} gives a batch of inputs of shape {inputs.shape} and targets of shape "
+            f"{targets.shape}. Both must be (episodes, steps), alike and not empty; pad targets with -1."
+        )
+    for kind, tokens, low, size in (
+        ("input", inputs, 0, task.input_size),
+        ("target", targets, NO_TARGET, task.output_size),
+    ):
+        if not np.issubdtype(tokens.dtype, np.integer):
+            raise UsageError(f"{source} gives {kind}s of type {tokens.dtype}. Make them int32.")
+        if (outside := tokens[(tokens < low) | (tokens >= size)]).size:
+            limit = "input_size" if kind == "input" else "output_size"
             raise UsageError(
-                f"{source} gives a batch of inputs of shape {inputs.shape} and targets of shape "
-                f"{targets.shape}. Both must be (episodes, steps), alike and not empty; pad targets with -1."
+                f"{source} gives the {kind} {outside[0]}, but with {limit}={size} "
+                f"{kind}s must lie from {low} to {size - 1}."
             )
-        for kind, tokens, low, size in (
-            ("input", inputs, 0, self.input_size),
-            ("target", targets, NO_TARGET, self.output_size),
-        ):
-            if not np.issubdtype(tokens.dtype, np.integer):
-                raise UsageError(f"{source} gives {kind}s of type {tokens.dtype}. Make them int32.")
-            if (outside := tokens[(tokens < low) | (tokens >= size)]).size:
-                limit = "input_size" if kind == "input" else "output_size"
-                raise UsageError(
-                    f"{source} gives the {kind} {outside[0]}, but with {limit}={size} "
-                    f"{kind}s must lie from {low} to {size - 1}."
-                )

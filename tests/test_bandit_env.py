@@ -89,6 +89,7 @@ def test_a_new_family_and_rule_are_one_function_each(monkeypatch):
     means, cues = draws(env, 1, max_slope=0.0, min_intercept=2.0, max_intercept=2.0)
     assert means[0, 2].tolist() == [2, 2, 4, 9]
     assert cues[0] == 3
+    assert (env.cues, CompositionalBandit("additive").cues) == (4, 3)
 
 
 def test_training_never_draws_a_withheld_combination_and_evaluation_does():

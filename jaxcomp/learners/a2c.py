@@ -47,7 +47,8 @@ class A2C(Learner):
     """Every episode starts from a blank memory. `episodes` counts episodes, whatever the `batch_size`.
 
     An episode longer than `unroll` steps is played in stretches: memory carries over, gradients do not.
-    The entropy weight falls linearly from `entropy_weight` to 0.
+    The entropy weight falls linearly from `entropy_weight` to 0. So does the learning rate, over the last
+    `cooldown` of training: at a constant rate the policy never settles.
     """
 
     cpu_batch: ClassVar[int] = 5
@@ -58,6 +59,7 @@ class A2C(Learner):
     hidden_size: int = static(48, low=1)
     unroll: int = static(100, low=1)
     learning_rate: float = traced(1e-3, low=0)
+    cooldown: float = traced(0.4, low=0, high=1)
     value_weight: float = traced(0.5, low=0)
     entropy_weight: float = traced(0.1, low=0)
     max_gradient_norm: float = traced(40.0, low=0)
@@ -167,10 +169,18 @@ class A2C(Learner):
         carry = cursor, optax.tree.zeros_like(weights), 0
         return jax.lax.while_loop(lambda carry: carry[0].running.any(), accumulate, carry)[1]
 
+    def descend(
+        self, weights: Weights, gradient: Weights, optimiser: optax.OptState, first: jax.Array
+    ) -> tuple:
+        """The weights and the optimiser's state after one step."""
+        updates, optimiser = self.optimiser.update(gradient, optimiser)
+        rate = jnp.minimum(1, (1 - first / max(self.episodes, 1)) / jnp.maximum(self.cooldown, 1e-9))
+        return optax.tree.add_scale(weights, rate, updates), optimiser
+
     def update(self, state: State, first: jax.Array) -> State:
         gradient = self.gradient(state.weights, state.training_key, first)
-        updates, optimiser = self.optimiser.update(gradient, state.optimiser)
-        return state._replace(weights=optax.apply_updates(state.weights, updates), optimiser=optimiser)
+        weights, optimiser = self.descend(state.weights, gradient, state.optimiser, first)
+        return state._replace(weights=weights, optimiser=optimiser)
 
     def train(self, state: State, steps: jax.Array) -> State:
         # A batch is played whole in the call that reaches its first episode, however the run is cut.

@@ -21,7 +21,6 @@ from jaxcomp.protocol import Keys, Metrics, static, traced
 FIRST_SD = 0.02
 LOOSE = 2.5  # nats a weight: about what the untrained network takes
 TIGHTENING = 0.3, 0.7  # the part of training over which the limit falls to the budget
-COOLING = 0.2  # the share of training over which the learning rate falls to 0
 # The log multiplier climbs by the log of the overspend. A proportional term damps its swings.
 MULTIPLIER_RATE, DAMPING = 0.02, 4.0
 MULTIPLIER_RANGE = math.log(1e-6), math.log(10.0)
@@ -61,6 +60,7 @@ class BoundedA2C(A2C):
 
     batch_size: int = static(32, low=1)
     learning_rate: float = traced(3e-3, low=0)
+    cooldown: float = traced(0.2, low=0, high=1)
     budget: float = traced(1000.0, low=1)
 
     def unflatten(self, flat: jax.Array) -> Weights:
@@ -99,9 +99,7 @@ class BoundedA2C(A2C):
         )
         gradient = optax.tree.add_scale(gradient, jnp.exp(log_multiplier + DAMPING * overspend), slope)
 
-        updates, optimiser = self.optimiser.update(gradient, state.optimiser)
-        # Adam's own jitter in the means would otherwise cost more than a small budget allows.
-        weights = optax.tree.add_scale(weights, jnp.minimum(1, (1 - progress) / COOLING), updates)
+        weights, optimiser = self.descend(weights, gradient, state.optimiser, first)
         return state._replace(weights=weights | {"log_multiplier": log_multiplier}, optimiser=optimiser)
 
     def evaluate(self, state: State) -> Metrics:

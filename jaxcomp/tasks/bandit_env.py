@@ -13,6 +13,7 @@ from jaxcomp.errors import unknown
 
 NAME = "CompositionalBandit-jaxcomp"
 SUBTASKS = 3
+PAPER_CUES = 3
 REWARD_CENTRE, REWARD_SCALE = 5.0, 4.0
 AMPLITUDE_PER_OFFSET = 1.4
 
@@ -106,7 +107,9 @@ class CompositionalBandit(environment.Environment[BanditState, BanditParams]):
         self.families = [FAMILIES[family] for family in families]
         self.compositions = RULES[rule]
         owners = [name for name, compositions in RULES.items() for _ in compositions]
-        self.first_cue, self.cues = owners.index(rule), len(owners)
+        self.first_cue = owners.index(rule)
+        # Later rules add no slots, so that a new rule leaves the networks of earlier ones as they are.
+        self.cues = max(PAPER_CUES, self.first_cue + len(self.compositions))
         self.length = trials * (SUBTASKS if curriculum else 1)
 
     def draw(self, key: jax.Array, params: BanditParams) -> Task:

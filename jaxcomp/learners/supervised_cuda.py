@@ -35,7 +35,7 @@ def load(learner: Supervised, devices: Sequence[Any]) -> str:
 def _distance(start: TrainState, found: TrainState, expected: TrainState) -> float:
     """The largest error in any array, as a share of how far training moved that array. NaN stays NaN."""
     shares = [
-        np.linalg.norm(a - b) / max(np.linalg.norm(b - before), 1e-30)
+        np.linalg.norm(a - b) / np.maximum(np.linalg.norm(b - before), 1e-30)
         for before, a, b in zip(*map(jax.tree.leaves, jax.device_get((start, found, expected))), strict=True)
     ]
     return float(np.max(shares))

@@ -36,7 +36,7 @@ def _label(variant: Variant) -> str:
 
 
 def fit_people(trials: pd.DataFrame, models: dict[str, list[Variant]]) -> pd.DataFrame:
-    """Fit each model to each person of one rule and condition. Whole tasks are replayed; final sub-tasks count."""
+    """For one rule and condition. Whole tasks are replayed, and their final sub-tasks are scored."""
     tasks = trials[trials.trial == 0]
     histories = Histories(
         np.array(

@@ -13,7 +13,8 @@ from jaxcomp.tasks.bandit_pool_files import ARMS, FOLDERS
 CELL = ["rule", "curriculum"]
 CONDITIONS = {True: "curriculum", False: "no curriculum"}
 CELLS = [(rule, curriculum) for curriculum in CONDITIONS for rule in FOLDERS.values()]
-MARKERS = "osD^vP*X"
+PALETTE = (*COLOURS[:6], "#999999", "#8C510A", "#5E3C99")  # black is for people
+MARKERS = "osD^vP*Xh"
 
 
 def summarise(frame: pd.DataFrame, by: list[str], column: str = "regret") -> pd.DataFrame:
@@ -41,7 +42,7 @@ def _plain(name: str) -> str:
 
 def draw(ax: Any, curve: pd.DataFrame, x: str, label: str, style: int, **options: Any) -> None:
     """One line of regret with its intervals."""
-    look = {"color": COLOURS[style % 8], "linestyle": DASHES[style % 8], "marker": MARKERS[style % 8]}
+    look = {"color": PALETTE[style % 9], "linestyle": DASHES[style % 8], "marker": MARKERS[style % 9]}
     spread = [(curve.regret - curve.low).fillna(0), (curve.high - curve.regret).fillna(0)]
     ax.errorbar(
         curve[x], curve.regret, spread, label=_plain(label), markersize=4, capsize=2, **look | options
@@ -90,7 +91,7 @@ def models_figure(people: pd.DataFrame, models: pd.DataFrame) -> Plot:
     for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
         for style, name in enumerate(models.model.unique()):
             if len(curve := cell(models[models.model == name], rule, curriculum)):
-                draw(ax, curve, "trial", name, style + (style >= 6))  # black is for people
+                draw(ax, curve, "trial", name, style)
         if len(curve := cell(people, rule, curriculum)):
             draw(ax, curve, "trial", "people", 0, color="black", linewidth=2.5)
     for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):

@@ -134,6 +134,21 @@ def test_the_exact_agent_matches_weighted_draws_from_the_prior(rule, curriculum)
         log_weights -= (played[time // 5][:, actions[time]] - rewards[time]) ** 2 / (2 * 0.6**2)
 
 
+@pytest.mark.parametrize("agent", ["compositional", "exact"])
+def test_no_agent_calls_lapack_which_can_hang_a_sweep(agent):
+    learner = GP(task=Bandit(), agent=agent, policy="thompson", hyperparameters="fitted")
+    program = jax.jit(learner.evaluate).lower(jax.random.PRNGKey(0)).as_text()
+    assert "lapack" not in program
+    assert "lapack" in jax.jit(jnp.linalg.cholesky).lower(LINEAR).as_text()
+
+
+def test_the_small_solver_matches_numpy():
+    matrix = LINEAR + PERIODIC + np.eye(6)
+    solver = gp_models.SmallSolver(None, ARMS, None, covariance=jnp.array(matrix))
+    solved = solver.solve_triangular(solver.solve_triangular(jnp.array(PLACE)), transpose=True)
+    np.testing.assert_allclose(solved, np.linalg.solve(matrix, PLACE), atol=1e-5)
+
+
 def test_policies():
     belief = Belief(jnp.array([1.0, 1, 0, -9, -9, -9]), jnp.diag(jnp.array([0.0, 0, 1, 0, 0, 0])))
 

@@ -13,6 +13,7 @@ from jaxcomp.errors import UsageError
 from jaxcomp.learners import gp_models as models
 from jaxcomp.learners.gp_exact import exact, uniform_points
 from jaxcomp.learners.gp_models import Belief, Evidence, Prior
+from jaxcomp.learners.gp_solver import cholesky
 from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks import bandit_env
 from jaxcomp.tasks.bandit import Bandit
@@ -20,6 +21,7 @@ from jaxcomp.tasks.bandit_env import SUBTASKS, CompositionalBandit
 from jaxcomp.tasks.episodic import streams
 
 TIE = 1e-3
+JITTER = 3e-4  # of a covariance's trace: covers its rounding errors, so that it can be factored
 THOMPSON_POINTS = 256
 
 
@@ -108,10 +110,8 @@ class GP(Learner):
         if self.policy == "ucb":
             scores += self.ucb_weight * jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0))[:, None]
         if self.policy == "thompson":
-            values, vectors = jnp.linalg.eigh(covariance)
-            scores += (
-                vectors * jnp.sqrt(jnp.maximum(values, 0)) @ ndtri(uniform_points(arms, THOMPSON_POINTS))
-            )
+            root = cholesky(covariance + JITTER * (1 + jnp.trace(covariance)) * jnp.eye(arms))
+            scores += root @ ndtri(uniform_points(arms, THOMPSON_POINTS))
         best = scores >= scores.max(0) - TIE
         epsilon = jnp.where(subtask < SUBTASKS - 1, self.epsilon, 0)
         return epsilon / arms + (1 - epsilon) * (best / best.sum(0)).mean(1)

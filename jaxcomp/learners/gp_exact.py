@@ -14,6 +14,7 @@ from jax.scipy.special import ndtr, ndtri
 from scipy import stats
 
 from jaxcomp.learners.gp_models import Belief, Evidence, mix
+from jaxcomp.learners.gp_solver import cholesky, solve_lower
 from jaxcomp.tasks.bandit_env import AMPLITUDE_PER_OFFSET, BanditParams, positions
 
 POINTS = 256
@@ -67,8 +68,8 @@ def component(
     # First the posterior under a prior of N(0.5, 1), in closed form.
     rows, residuals = features.reshape(-1, 4), (evidence.means - centre).ravel()
     precisions = evidence.counts.ravel() / jnp.maximum(params.noise, LEAST_NOISE) ** 2
-    root = jnp.linalg.cholesky(jnp.eye(4) + (rows.T * precisions) @ rows)
-    spread = jax.scipy.linalg.solve_triangular(root, jnp.eye(4), lower=True).T
+    root = cholesky(jnp.eye(4) + (rows.T * precisions) @ rows)
+    spread = solve_lower(root, jnp.eye(4)).T
     shift = spread @ (spread.T @ (rows.T @ (precisions * residuals)))
     misfit = precisions @ (residuals - rows @ shift) ** 2 + shift @ shift
 

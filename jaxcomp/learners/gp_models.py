@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from tinygp import GaussianProcess, kernels, transforms
 
+from jaxcomp.learners.gp_solver import SmallSolver
 from jaxcomp.tasks.bandit_env import BanditParams, CompositionalBandit, positions
 
 PRIOR_DRAWS = 8192
@@ -48,10 +49,11 @@ class Moments(NamedTuple):
 
 def moments(functions: jax.Array, shape: jax.Array) -> Moments:
     """Of draws `[n, arms]`, regressed on a constant and on `shape`."""
-    design = jnp.stack([jnp.ones_like(shape), shape])
-    weights = jnp.linalg.solve(design @ design.T, design @ functions.T)
-    rest = functions - weights.T @ design
-    return Moments(weights[0].mean(), weights[0].var(), (weights[1] ** 2).mean(), (rest**2).mean())
+    centred = shape - shape.mean()
+    weight = functions @ centred / (centred @ centred)
+    level = functions.mean(1) - weight * shape.mean()
+    rest = functions - level[:, None] - weight[:, None] * shape
+    return Moments(level.mean(), level.var(), (weight**2).mean(), (rest**2).mean())
 
 
 class Prior(NamedTuple):
@@ -101,7 +103,11 @@ def process(matrix: jax.Array, evidence: Evidence, noise: Any) -> GaussianProces
     diag = jnp.where(evidence.counts > 0, variance, UNSEEN)
     kernel = kernels.Custom(lambda first, second: matrix[first, second])
     return GaussianProcess(
-        kernel, np.arange(len(matrix)), diag=diag, covariance_value=matrix + jnp.diag(diag)
+        kernel,
+        np.arange(len(matrix)),
+        diag=diag,
+        solver=SmallSolver,
+        covariance_value=matrix + jnp.diag(diag),
     )
 
 

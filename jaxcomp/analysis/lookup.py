@@ -8,7 +8,7 @@ import pandas as pd
 
 import jaxcomp
 from jaxcomp.analysis import lookup_figures as figures
-from jaxcomp.analysis.lookup_runs import Runs, percent, reruns, spread, spread_by, variance_share
+from jaxcomp.analysis.lookup_runs import HELDOUT, Runs, percent, reruns, spread, spread_by, variance_share
 from jaxcomp.analysis.sections import Claim, Plot, Section, Table
 from jaxcomp.analysis.stats import Estimate, difference, mean, share
 from jaxcomp.tasks.lookup import OUTPUTS, Lookup
@@ -56,6 +56,15 @@ def _reference(study: Study, control: Runs) -> np.ndarray:
     return np.array([])
 
 
+def _picked(study: Study) -> str:
+    """Whether the initialisations that were rerun are the ones that the paper would pick."""
+    search = study["search"].frame
+    ranked = search.sort_values(HELDOUT).dropna(subset=HELDOUT)["seed"].tolist() if HELDOUT in search else []
+    if ranked and set(reruns(study["initialisation"].frame)) == {ranked[0], ranked[-1]}:
+        return "the search's best and worst"
+    return "arbitrary seeds, not the search's best and worst"
+
+
 def _claims(study: Study) -> Iterator[Claim]:
     def claim(name: str, text: str, paper: str, ours: Estimate, low: float, high: float) -> Claim:
         return Claim(text, paper, ours, (low, high), True, study[name].shorter_than(FULL_LENGTH))
@@ -70,8 +79,10 @@ def _claims(study: Study) -> Iterator[Claim]:
 
     search, composed = study["search"], study["composed-only"]
     solved = mean(study["automaton"].column("accuracy"))
-    yield claim("automaton", "An LSTM taught the automaton composes (all 576 items)", "96%", solved, 0.96, 1)
-    yield held_out("untrained", "Untrained networks do no better than chance", -1, 0.02)
+    yield claim(
+        "automaton", "An LSTM taught the automaton composes (all 576 items)", "96%", solved, 0.96, np.inf
+    )
+    yield held_out("untrained", "Untrained networks do no better than chance", -np.inf, 0.02)
     mastered = share(search.column("train_accuracy") >= 0.95)
     yield claim("search", "Runs that master the training items (95% or more)", "most", mastered, 0.5, 1)
     yield held_out("search", "The average run composes a little", 0.166, 0.226)
@@ -84,9 +95,10 @@ def _claims(study: Study) -> Iterator[Claim]:
     text = "Without atomic tasks, more runs pass 90% (share less the search's)"
     yield claim("composed-only", text, "more", gain, 1e-6, np.inf)
     explained = variance_share(list(reruns(study["initialisation"].frame).values()))
-    text = "The initialisation has no effect (its share of the variance)"
+    text = f"The initialisation has no effect (its share of the variance; {_picked(study)})"
     yield claim("initialisation", text, "none", explained, -np.inf, 0.1)
-    yield held_out("unseen-pairs", "Unseen pairs of tables stay unsolved", -1, 0.5)
+    lucky = share(study["unseen-pairs"].column() > 0.8)
+    yield claim("unseen-pairs", "Runs above 80% on unseen pairs of tables", "poor", lucky, 0, 0.02)
     yield unchanged("final-only", "Asking for the final output only changes nothing")
 
 
@@ -112,9 +124,8 @@ def _items(study: Study) -> Iterator[Plot | Table | str]:
             )
     if samples := reruns(study["initialisation"].frame):
         figure = figures.histograms({f"Initialisation {seed}": sample for seed, sample in samples.items()})
-        caption = (
-            f"Figures 8 and 9. Reruns with new episode orders, of {study['initialisation'].length} episodes."
-        )
+        length = study["initialisation"].length
+        caption = f"Figures 8 and 9. Initialisations rerun for {length} episodes: {_picked(study)}."
         yield Plot("lookup-figures-8-9", caption, figure)
     rows = [
         {"Experiment": label, "Episodes": ran[name].length, **spread(ran[name].frame), "Paper": paper}

@@ -85,7 +85,8 @@ def machine_tasks_table(frames: Mapping[tuple[str, str], pd.DataFrame]) -> pd.Da
 
 
 def _machine_tasks(out: Path) -> Iterator[Item]:
-    frames, data = {}, ""
+    frames: dict[tuple[str, str], pd.DataFrame] = {}
+    data = ""
     for model in "baseline", "guided":
         runs = Runs.read(out / f"machine-tasks-{model}")
         if len(runs.frame):

@@ -77,10 +77,12 @@ class Evolution(Learner):
 
     def members(self, settings: dict[str, jax.Array]) -> Learner:
         """The member with these settings, and a leading axis of members on every traced one."""
-        return jax.tree.map_with_path(
-            lambda path, value: jnp.broadcast_to(settings.get(path[-1].name, value), self.population),
-            self.member,
-        )
+
+        def widen(path: tuple, value: Any) -> jax.Array:
+            value = settings.get(path[-1].name, value)
+            return jnp.broadcast_to(value, self.population)
+
+        return jax.tree.map_with_path(widen, self.member)
 
     def init(self, keys: Keys) -> Population:
         own = {path[-1].name: value for path, value in jax.tree.leaves_with_path(self.member)}
@@ -116,7 +118,7 @@ class Evolution(Learner):
     def select(self, state: Population) -> Population:
         """Replace the least fit quarter with mutated copies of the fittest. Chance breaks ties."""
         ties, mutation = jax.random.split(jax.random.fold_in(state.key, state.step))
-        ranking = jnp.lexsort((jax.random.uniform(ties, self.population), self._judge(state)[1]))
+        ranking = jnp.lexsort((jax.random.uniform(ties, (self.population,)), self._judge(state)[1]))
         everyone, quarter = jnp.arange(self.population), max(1, self.population // 4)
         parents = everyone.at[ranking[:quarter]].set(ranking[-quarter:])
         members, settings = jax.tree.map(lambda x: x[parents], (state.members, state.settings))
@@ -154,8 +156,8 @@ class Evolution(Learner):
         def populations(runs: Evolution, states: Population, steps: jax.Array) -> Population:
             def train(states: Population, count: jax.Array) -> State:
                 nested = jax.vmap(Evolution.members)(runs, states.settings), states.members
-                flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), nested)
-                trained = kernel(*flat, jnp.repeat(count, self.population))
+                learners, members = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), nested)
+                trained = kernel(learners, members, jnp.repeat(count, self.population))
                 return jax.tree.map(lambda new, old: new.reshape(old.shape), trained, states.members)
 
             return self._generations(

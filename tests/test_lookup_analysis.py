@@ -1,0 +1,80 @@
+import io
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxcomp
+from jaxcomp.analysis import lookup, lookup_beyond
+from jaxcomp.analysis.lookup_runs import Runs, reruns, spread, variance_share
+from jaxcomp.analysis.sections import Plot
+from jaxcomp.tasks.lookup import Lookup
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def runs(heldout, episodes=1_000_000, **columns):
+    frame = pd.DataFrame({"heldout_accuracy": heldout, "train_accuracy": 1.0, "status": "ok", **columns})
+    frame["seed"] = frame.get("seed", frame.index)
+    return Runs(Path(), frame, {"atomic_episodes": episodes, "mixed_episodes": episodes})
+
+
+def test_chance_agrees_with_sampled_answers():
+    rng = np.random.default_rng(0)
+    characters, well_formed = lookup.chance(Lookup())
+    assert characters == pytest.approx((rng.integers(3, size=(10**6, 7)) == 0).all(1).mean(), rel=0.15)
+    assert well_formed == pytest.approx((rng.integers(2, size=(10**5, 6)) == 0).all(1).mean(), rel=0.1)
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(0, 0), (2, 0.5)])
+def test_the_share_of_variance_recovers_a_known_one(gap, expected):
+    found = variance_share(list(np.random.default_rng(0).normal([[0], [gap]], size=(2, 500))))
+    assert found.low < expected < found.high < found.low + 0.1
+
+
+def test_reruns_leave_out_the_runs_that_were_picked():
+    frame = runs([0.9, 0.2, 0.3, 0.0], seed=[0, 1, 0, 1], init_seed=[0, 0, 1, 1]).frame
+    assert {seed: list(sample) for seed, sample in reruns(frame).items()} == {0: [0.2], 1: [0.3]}
+
+
+def test_a_diverged_run_is_counted_and_is_a_miss():
+    row = spread(runs([1.0, 0.95, np.nan], status=["ok", "ok", "diverged"]).frame)
+    assert row["Runs"] == "3 (1 diverged)"
+    assert row["Runs above 90%"].startswith("66.7%")
+
+
+def test_a_control_is_compared_with_a_search_of_its_own_length(tmp_path):
+    noise = np.linspace(-0.01, 0.01, 9)
+    study = {
+        name: Runs.read(tmp_path / name) for name in (*lookup.EXPERIMENTS, "automaton", "initialisation")
+    }
+    study |= {"search": runs(0.2 + noise), "search-short": runs(0.4 + noise, 10)}
+    study |= {"shuffled-codes": runs(0.2 + noise, 10), "final-only": runs(0.2 + noise)}
+    claims = {claim.text.split()[0]: (claim.verdict, claim.shortened) for claim in lookup._claims(study)}
+    assert claims["Shuffling"] == ("differs", True)
+    assert claims["Asking"] == ("agrees", False)
+
+
+def test_the_sections_cope_with_no_sweeps(tmp_path):
+    assert {claim.verdict for claim in lookup.section(tmp_path).claims} == {"too few runs to tell"}
+    assert "None of these" in lookup_beyond.section(tmp_path).items[0]
+
+
+def test_the_sections_draw_real_sweeps(tmp_path):
+    tiny = {"atomic_episodes": 20, "mixed_episodes": 20, "hidden_size": 8}
+    jaxcomp.sweep("lookup-search", tmp_path / "lookup-search", seeds=2, settings=tiny, kernel="xla")
+    (tmp_path / "lookup-regularised").symlink_to(tmp_path / "lookup-search")
+    paper, beyond = lookup.section(tmp_path), lookup_beyond.section(tmp_path)
+    plots = [item for item in (*paper.items, *beyond.items) if isinstance(item, Plot)]
+    assert [plot.name for plot in plots] == ["lookup-figure-3", "lookup-figure-4", "lookup-regularised"]
+    for plot in plots:
+        plot.figure.savefig(io.BytesIO(), dpi=30)
+    assert {(claim.ours.runs, claim.shortened) for claim in paper.claims} == {(0, False), (2, True)}
+
+
+def test_the_docs_show_the_committed_runs():
+    page = (DOCS / "lookup.md").read_text("utf-8")
+    tables = runpy.run_path(str(DOCS / "results" / "lookup_tables.py"))["tables"]()
+    assert [name for name, text in tables.items() if text not in page] == []

@@ -220,3 +220,12 @@ def test_a_run_that_never_fits_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr(Engine, "train", lambda *_: jax.numpy.zeros(2**50).block_until_ready())
     with pytest.raises(SweepError, match="single run does not fit"):
         jaxcomp.sweep(WALK, tmp_path, chunk=1)
+
+
+def test_linear_algebra_on_every_core_does_not_deadlock(tmp_path):
+    (tmp_path / "solve.toml").write_text(
+        'learner = "walk:Solving"\nseeds = 4\n[settings]\nevaluate_every = 3'
+    )
+    tests = str(Path(__file__).parent)
+    finish(start("run", tmp_path / "solve.toml", "--out", tmp_path / "out", PYTHONPATH=tests))
+    assert list(jaxcomp.load(tmp_path / "out")["solved"]) == 4 * [1 / 16]

@@ -50,6 +50,14 @@ class Batched(Walk):
     cpu_batch = 2
 
 
+class Solving(Walk):
+    """Its batches of linear algebra are large enough for jaxlib to spread them over XLA's threads."""
+
+    def evaluate(self, state):
+        x = jnp.eye(16)[None].repeat(1500, axis=0) * (1 + state["step"])
+        return {"solved": jnp.linalg.solve(x, x).mean(), "root": jnp.linalg.cholesky(x).max()}
+
+
 def start(*args, **env):
     """`jaxcomp ARGS` in a process of its own."""
     command = [sys.executable, "-m", "jaxcomp", *map(str, args)]

@@ -124,7 +124,8 @@ def test_two_distributed_processes_each_take_a_share(tmp_path, short):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     script = (
         "import sys, jax, jaxcomp\n"
-        f"jax.distributed.initialize({address!r}, 2, int(sys.argv[1]), coordinator_bind_address={address!r})\n"
+        f"address = {address!r}\n"
+        "jax.distributed.initialize(address, 2, int(sys.argv[1]), coordinator_bind_address=address)\n"
         f"assert len(jaxcomp.sweep({WALK!r}, {str(tmp_path)!r})) == 6"
     )
     env = os.environ | {"no_grpc_proxy": "127.0.0.1"}

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from matplotlib import cycler
 from matplotlib.figure import Figure
 
 from jaxcomp.analysis.stats import Estimate
@@ -76,6 +75,6 @@ def panels(rows: int = 1, columns: int = 1, **options: Any) -> tuple[Figure, Any
     figure = Figure(figsize=(4.2 * columns + 0.6, 3.1 * rows), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **options).ravel()
     for ax in axes:
-        ax.set_prop_cycle(cycler(color=COLOURS, linestyle=DASHES))
+        ax.set_prop_cycle(color=COLOURS, linestyle=DASHES)
         ax.spines[["top", "right"]].set_visible(False)
     return figure, axes

@@ -37,9 +37,9 @@ WEIGHT_DRAWS = 16
 class Histories(NamedTuple):
     """Tasks as they were played: `cues` is [tasks], the others [tasks, trials]."""
 
-    cues: np.ndarray
-    choices: np.ndarray
-    rewards: np.ndarray
+    cues: Any
+    choices: Any
+    rewards: Any
 
 
 class Variant(NamedTuple):

@@ -51,7 +51,7 @@ def draw(ax: Any, curve: pd.DataFrame, x: str, label: str, style: int, **options
 
 def legend(figure: Any) -> None:
     """One legend below all the panels."""
-    entries = {}
+    entries: dict[str, object] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))

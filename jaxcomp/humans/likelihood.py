@@ -51,7 +51,7 @@ def fit_person(policies: jax.Array, choices: jax.Array, played: jax.Array) -> Fi
     score = jax.vmap(log_likelihood, (None, None, None, 0))
     score = jax.vmap(score, (None, None, 0, None))
     score = jax.vmap(score, (0, None, None, None))
-    scores = jax.vmap(score, (1, 0, None, None))(policies, choices, LAPSES, STICKINESS)
+    scores = jax.vmap(score, (1, 0, None, None))(policies, choices, jnp.array(LAPSES), jnp.array(STICKINESS))
     by_task = jnp.where(played[:, None], scores.reshape(len(choices), -1), 0)
     by_fold = jax.ops.segment_sum(by_task, jnp.arange(len(choices)) % FOLDS, FOLDS)
     total = by_fold.sum(0)

@@ -104,7 +104,7 @@ def process(matrix: jax.Array, evidence: Evidence, noise: Any) -> GaussianProces
     kernel = kernels.Custom(lambda first, second: matrix[first, second])
     return GaussianProcess(
         kernel,
-        np.arange(len(matrix)),
+        jnp.arange(len(matrix)),
         diag=diag,
         solver=SmallSolver,
         covariance_value=matrix + jnp.diag(diag),

@@ -99,7 +99,7 @@ class ActorCritic(nnx.Module):
     def step(self, memory: Memory, observation: jax.Array) -> tuple[Memory, Tape]:
         inputs = jnp.concatenate([observation, memory.hidden], axis=-1)
         # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one operation serves all four gates.
-        scale = np.repeat(np.float32([0.5, 0.5, 1, 0.5]), self.size)
+        scale = jnp.asarray(np.repeat([0.5, 0.5, 1, 0.5], self.size), jnp.float32)
         gates = scale * jnp.tanh(scale * self.lstm(inputs)) + (1 - scale)
         return advance(gates, memory.cell), Tape(inputs, gates, memory.cell)
 

@@ -46,7 +46,7 @@ def _forward(weights: Weights, episode: Episode, teacher: bool) -> Trace:
     recurrent, bias = weights.lstm[:size], weights.lstm[-1]
     by_input, by_output = weights.lstm[size : -outputs - 1], weights.lstm[-outputs - 1 : -1]
     # sigmoid(x) = (1 + tanh(x / 2)) / 2, so that one operation serves all four gates
-    scale = np.repeat(np.float32([0.5, 0.5, 1, 0.5]), size)
+    scale = jnp.asarray(np.repeat([0.5, 0.5, 1, 0.5], size), jnp.float32)
 
     def step(carry: tuple, now: Episode) -> tuple[tuple, Trace]:
         hidden, cell, previous = carry

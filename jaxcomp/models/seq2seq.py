@@ -72,5 +72,6 @@ class EncoderDecoder(nnx.Module):
             )
             return carry, (decoded, attention)
 
-        _, (decoded, attention) = jax.lax.scan(decode, carry, self.target_embedding(previous))
+        outputs: tuple[Any, Any] = jax.lax.scan(decode, carry, self.target_embedding(previous))
+        decoded, attention = outputs[1]
         return self.output(decoded), attention

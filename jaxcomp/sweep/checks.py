@@ -58,7 +58,7 @@ def training(learner: Learner) -> None:
     with explained(learner, "weights"):
         jax.eval_shape(type(learner).weights, learner, before)
     name = type(learner).__name__
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
         raise UsageError(f"{name}.train must return a state with the structure that `init` gave it.")
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         if (old.shape, old.dtype) != (new.shape, new.dtype):

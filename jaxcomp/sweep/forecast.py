@@ -1,6 +1,5 @@
 """What a job would cost, from a short trial that writes nothing."""
 
-import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import jax
 from rich.filesize import decimal
 
 from jaxcomp.sweep.engine import size_in_bytes
+from jaxcomp.sweep.experiment import MOST_RUNS
 from jaxcomp.sweep.group import Group
 from jaxcomp.sweep.job import Job
 from jaxcomp.sweep.plan import Span
@@ -40,7 +40,7 @@ def forecast(job: Job) -> Forecast:
     done = Folder(job.out).spans("results")
     shares = [span.shard(*job.shard) for span in plan.spans(job.experiment.seeds)]
     keep = plan.settings["keep_weights"]
-    kept = {"all": math.inf, "none": 0}.get(keep, keep)
+    kept: int = {"all": MOST_RUNS, "none": 0}.get(keep, keep)
     runs = left = memory = checkpoint = disk = 0
     seconds = 0.0
     for group, share in zip(groups, shares, strict=True):

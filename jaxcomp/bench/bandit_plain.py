@@ -4,7 +4,7 @@ Both have `A2C`'s network, loss and optimiser. Both run the network once an epis
 neither pays for gymnax's reset on every step.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +43,7 @@ def flax_vmap(learner: A2C, runs: int) -> Advance:
     def loss(weights: Any, keys: jax.Array) -> tuple[jax.Array, jax.Array]:
         def step(carry: tuple, keys: jax.Array) -> tuple[tuple, tuple]:
             memory, observation, state = carry
-            memory, logits, value = network.apply(weights, memory, observation)
+            memory, logits, value = cast(Any, network.apply(weights, memory, observation))
             action = jax.random.categorical(keys[0], logits)
             observation, state, reward, *_ = env.step_env(keys[1], state, action, params)
             return (memory, observation, state), (logits, value, action, reward)

@@ -47,7 +47,7 @@ def calling(method: str) -> Iterator[None]:
 def same_layout(kind: str, before: Any, after: Any) -> None:
     """Loops carry fixed shapes and types, so a step must return what the reset did."""
     fix = "Make `reset_env` and `step_env` return the same fields, shapes and dtypes."
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
         raise Fault(f"changes the structure of its {kind} in a step. {fix}")
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         name = kind + jax.tree_util.keystr(path)

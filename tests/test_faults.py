@@ -228,5 +228,8 @@ def test_linear_algebra_on_every_core_does_not_deadlock(tmp_path):
         'learner = "walk:Solving"\nseeds = 4\n[settings]\nevaluate_every = 3'
     )
     tests = str(Path(__file__).parent)
-    finish(start("run", tmp_path / "solve.toml", "--out", tmp_path / "out", PYTHONPATH=tests))
+    process = start(
+        "run", tmp_path / "solve.toml", "--out", tmp_path / "out", PYTHONPATH=tests, JAX_NUM_CPU_DEVICES="2"
+    )
+    assert "Using one CPU device" in finish(process)[1]
     assert list(jaxcomp.load(tmp_path / "out")["solved"]) == 4 * [1 / 16]

@@ -55,7 +55,7 @@ class Solving(Walk):
 
     def evaluate(self, state):
         x = jnp.eye(16)[None].repeat(1500, axis=0) * (1 + state["step"])
-        return {"solved": jnp.linalg.solve(x, x).mean(), "root": jnp.linalg.cholesky(x).max()}
+        return {"solved": jnp.linalg.solve(x, x).mean()}
 
 
 def start(*args, **env):

@@ -13,8 +13,6 @@ import psutil
 
 from jaxcomp.cache import cache_folder
 
-THREADS_A_DEVICE = 4
-
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -36,14 +34,6 @@ def configure() -> None:
             (cache_folder() / "xla").mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    # Batched LAPACK calls wait for helpers from the pool that they run on. With a thread a device, none is
-    # left and they deadlock. The variable is read once, and must not reach jobs on other machines.
-    if "PJRT_NPROC" not in os.environ and (count := jax.config.values["jax_num_cpu_devices"]) > 1:
-        os.environ["PJRT_NPROC"] = str(THREADS_A_DEVICE * count)
-        try:
-            jax.local_devices()
-        finally:
-            del os.environ["PJRT_NPROC"]
 
 
 def free_bytes(devices: list[Any]) -> int:

@@ -113,6 +113,11 @@ class Engine:
             for size in sizes
         )
 
+    def could_deadlock(self) -> bool:
+        """jaxlib's batched LAPACK calls wait for XLA's threads, and CPU devices can take up all of them."""
+        programs = self._init, self._train, self._evaluate
+        return len(self.devices) > 1 and any('"lapack_' in program.as_text() for program in programs)
+
     @cached_property
     def _init(self) -> Any:
         def one(learner: Learner, seeds: jax.Array) -> State:

@@ -78,10 +78,15 @@ class Group:
     def engine(self, runs: int, kernel: Kernel | None, chunk: int | None) -> Engine:
         """Programs for `chunk` runs at once, or else for the most of `runs` that fit in memory."""
         local = jax.local_devices()
+        engine = self._fit(runs, kernel, chunk, local)
+        if local[0].platform == "cpu" and engine.could_deadlock():
+            say_once("Using one CPU device, since the learner calls LAPACK. For more cores, start shards.")
+            return self._fit(runs, kernel, chunk, local[:1])
+        return engine
+
+    def _fit(self, runs: int, kernel: Kernel | None, chunk: int | None, local: list[Any]) -> Engine:
         if chunk:
-            engine = Engine(self.learner, min(chunk, runs), kernel, local)
-            _load(engine, math.inf)  # compiles now, before any runs are claimed
-            return engine
+            return Engine(self.learner, min(chunk, runs), kernel, local)
         free = devices.free_bytes(local) * 0.8
         state = max(size_in_bytes(state_shapes(self.learner)), 1)
         # The host holds a chunk's state up to four times over while it is being saved.

@@ -1,5 +1,6 @@
-"""Print the tables of docs/lookup.md from the CSV files in this folder. `--write` updates that page.
+"""Print the tables of docs/lookup.md from the CSV files in this folder.
 
+`--write` updates that page and the README's figure.
 A file is named after its experiment. `-short` marks a run of the search's controls at 100,000 + 200,000
 episodes; the page gives every file's command.
 """
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxcomp.analysis import lookup, lookup_beyond
+from jaxcomp.analysis import lookup, lookup_beyond, lookup_figures
 from jaxcomp.analysis.lookup_runs import means, reruns, spread, spread_by, variance_share
 
 HERE = Path(__file__).parent
@@ -105,3 +106,11 @@ if __name__ == "__main__":
         page = HERE.parent / "lookup.md"
         text = re.sub(r"<!-- (\S+) -->\n(?:\|.*\n)*", lambda old: made[old[1]], page.read_text("utf-8"))
         page.write_text(text, "utf-8")
+        runs = {
+            "The paper's training": read("lookup-search"),
+            "With weight decay": read("lookup-regularised"),
+        }
+        heldout = {
+            name: each["heldout_accuracy"].to_numpy() for name, each in runs.items() if each is not None
+        }
+        lookup_figures.histograms(heldout).savefig(HERE.parent / "figures" / "composition.png", dpi=100)

@@ -16,7 +16,7 @@ from jaxcomp.sweep.store import Folder
 
 ABOUT = {
     "smoke": "Smoke scale: a few steps of some experiments, in under 3 minutes. Its numbers mean nothing.",
-    "laptop": "Laptop scale: few runs, some of them shortened, in under 30 minutes on 2 cores.",
+    "laptop": "Laptop scale: few runs, some of them shortened, in an estimated 30 minutes on 2 cores.",
     "paper": "Paper scale: the papers' full numbers of runs, at full length.",
 }
 

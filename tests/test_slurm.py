@@ -113,7 +113,8 @@ def test_a_requeued_and_a_killed_job_finish_after_a_resubmission(cluster, tmp_pa
     os.kill(int(re.search(r"seeds 2:4: process (\d+)", status(out))[1]), signal.SIGKILL)
     wait_for(lambda: slurm("squeue", "-h", "-j", requeued, "-o", "%T") == "PENDING")
     assert "missing: seeds 0:2" in status(out)  # it saved and let go of its runs, and did not just die
-    slurm("scontrol", "update", f"jobid={requeued}", "StartTime=now")  # skip the two minutes' hold
+    # Shorten the two minutes' hold, but let the node finish with the old job first.
+    slurm("scontrol", "update", f"jobid={requeued}", "StartTime=now+10")
     wait_for(lambda: not slurm("squeue", "-h"))
     assert list(jaxcomp.load(out)["seed"]) == [0, 1, 4, 5]
     assert "failed: seeds 2:4" in status(out)

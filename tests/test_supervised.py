@@ -123,6 +123,7 @@ def test_the_xla_path_follows_the_reference(name):
         *((name, "native") for name in ("paper", "stale", "stop", "gaps")),
         *((name, build) for name in ("paper", "stale") for build in ("avx512", "16-lanes-on-avx2")),
         ("stale", "avx2"),
+        ("paper", "avx2"),
         ("stale", "4-lanes"),
     ],
 )

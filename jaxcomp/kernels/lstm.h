@@ -8,10 +8,12 @@
 
 namespace {
 
-// Widths in vectors. The gates lie end to end with no padding between them. A layer's outputs end with a
-// lane that holds 1, which meets the next layer's bias.
+// Widths in vectors. A layer's outputs end with a lane that holds 1, which meets the next layer's bias.
 constexpr int ZV = vectors(4 * H), HV = vectors(H + 1), SV = vectors(S + 1), OV = vectors(O);
-constexpr int kGateRoom = vectors(3 * H) + HV;  // whole-vector access to the last gate may pass its end
+// The gates of each vector of units lie together, with no padding, so only the last units' are unaligned.
+constexpr int units_in(int j) { return std::min(L, H - j * L); }
+constexpr int gate_at(int j, int gate) { return 4 * j * L + gate * units_in(j); }
+constexpr int kGateRoom = vectors(gate_at(HV - 1, 3) + L);  // whole-vector access may pass the gates' end
 // Episodes that share stale weights pass through them together, so that each weight is loaded once for all.
 constexpr int G = std::min(STALENESS, 4);
 
@@ -49,12 +51,12 @@ class Trainer {
     Slopes slopes[T][HV];
   } episodes[G];
   Vec hidden[G][T][HV], d_gates[G][T][kGateRoom];
-  const Vec* terms[kRows - H][T];  // for each one-hot row, the gates' gradients on the steps that used it
+  const Vec* terms[G][kRows - H][T];  // for each one-hot row, the gates' gradients on the steps that used it
 
   NOINLINE void cell_forward(int e, int t, const float* sums, Vec* cell) {
     for (int j = 0; j < HV; ++j) {
-      const float* z = sums + j * L;
-      Vec gates[] = {load(z), load(z + H), load(z + 2 * H), load(z + 3 * H)};
+      Vec gates[4];
+      EACH(k, 4) gates[k] = load(sums + gate_at(j, k));
       squash<0b0100>(gates);
       const Vec i = gates[0], f = gates[1], g = gates[2], o = gates[3];
       const Vec kept = f * cell[j], added = i * g;
@@ -148,7 +150,7 @@ class Trainer {
     const float total = exponentials(a, a.d_logits[0], largest);
     for (int j = 0; j < OV; ++j) {
       const Vec hot = first(target - j * L + 1, splat(1)) - first(target - j * L, splat(1));
-      a.d_logits[0][j] = a.d_logits[0][j] / total - hot;
+      a.d_logits[0][j] = kGradientScale * (a.d_logits[0][j] / total - hot);
     }
     output.combine<O>(a.d_logits[0], a.d_middle);
     for (int j = 0; j < SV; ++j) a.d_middle[0][j] *= a.middle[0][j] * (1.f - a.middle[0][j]);
@@ -171,16 +173,12 @@ class Trainer {
         Vec dh[1][HV] = {};
         if (episode.targets[t] >= 0) middle.combine<S>(episode.answers[--answers_left[e]].d_middle[0], dh);
         keep<H>(dh[0]);
-        // Descending, so that what a gate's last vector writes past its end is overwritten afterwards.
-        for (int j = HV - 1; j >= 0; --j) {
+        EACH(j, HV) {
           const Slopes& slopes = episode.slopes[t][j];
           const Vec h = t + 1 < episode.length ? dh[0][j] + d_hidden[e][j] : dh[0][j];
           const Vec c = d_cells[e][j] + h * slopes.cell;
-          float* z = floats(d_gates[e][t]) + j * L;
-          store(z, c * slopes.i);
-          store(z + H, c * slopes.f);
-          store(z + 2 * H, c * slopes.g);
-          store(z + 3 * H, h * slopes.o);
+          const Vec gates[] = {c * slopes.i, c * slopes.f, c * slopes.g, h * slopes.o};
+          EACH(k, 4) store(floats(d_gates[e][t]) + gate_at(j, k), gates[k]);
           d_cells[e][j] = c * slopes.carry;
         }
       }
@@ -188,22 +186,34 @@ class Trainer {
     }
   }
 
-  NOINLINE void learn(int e, const Update& rates) {
-    const Episode& episode = episodes[e];
-    const Answer& a = episode.answers[0];
-    constexpr int stride = sizeof(Answer) / sizeof(Vec);
-    output.learn<O, stride, stride>(a.d_logits[0], a.middle[0], episode.answer_count, rates);
-    middle.learn<S, stride, stride>(a.d_middle[0], a.hidden[0], episode.answer_count, rates);
+  NOINLINE void learn_read_out(int group, const Update* rates) {
+    int counts[G];
+    for (int e = 0; e < group; ++e) counts[e] = episodes[e].answer_count;
+    const Answer& a = episodes[0].answers[0];
+    constexpr int step = sizeof(Answer) / sizeof(Vec), episode = sizeof(Episode) / sizeof(Vec);
+    output.learn<O, step, step, episode, episode>(a.d_logits[0], a.middle[0], group, counts, rates);
+    middle.learn<S, step, step, episode, episode>(a.d_middle[0], a.hidden[0], group, counts, rates);
+  }
 
-    int counts[kRows - H] = {};
-    for (int t = 0; t < episode.length; ++t) {
-      const auto saw = [&](int r) { terms[r][counts[r]++] = d_gates[e][t]; };
-      saw(episode.inputs[t]), saw(kBias - H);
-      if (episode.previous[t] >= 0) saw(I + episode.previous[t]);
+  NOINLINE void learn_one_hot(int group, const Update* rates) {
+    int counts[G][kRows - H] = {};
+    for (int e = 0; e < group; ++e) {
+      const Episode& episode = episodes[e];
+      for (int t = 0; t < episode.length; ++t) {
+        const auto saw = [&](int r) { terms[e][r][counts[e][r]++] = d_gates[e][t]; };
+        saw(episode.inputs[t]), saw(kBias - H);
+        if (episode.previous[t] >= 0) saw(I + episode.previous[t]);
+      }
     }
-    for (int r = 0; r < kRows - H; ++r) lstm.learn_row(H + r, counts[r], terms[r], rates);
-    const int products = std::max(episode.length - 1, 0);
-    lstm.learn<H, HV, kGateRoom>(hidden[e][0], d_gates[e][T > 1], products, rates);
+    for (int r = 0; r < kRows - H; ++r) {
+      for (int e = 0; e < group; ++e) lstm.learn_row(H + r, counts[e][r], terms[e][r], rates[e]);
+    }
+  }
+
+  NOINLINE void learn_recurrent(int group, const Update* rates) {
+    int counts[G];
+    for (int e = 0; e < group; ++e) counts[e] = episodes[e].length - 1;
+    lstm.learn<H, HV, kGateRoom, T * HV, T * kGateRoom>(hidden[0][0], d_gates[0][T > 1], group, counts, rates);
   }
 
   // Calls copy(ours, theirs, count) on each stretch of parameters of the run's flat arrays.
@@ -216,7 +226,9 @@ class Trainer {
       if (STALENESS > 1) copy(floats(matrix.stale[row]) + column, run.stale + offset, count);
     };
     int offset = 0;
-    for (int r = 0; r < kRows; ++r, offset += 4 * H) all(lstm, r, 0, offset, 4 * H);
+    for (int k = 0; k < kRows * 4; ++k) {
+      for (int j = 0; j < HV; offset += units_in(j++)) all(lstm, k / 4, gate_at(j, k % 4), offset, units_in(j));
+    }
     for (int k = 0; k < (H + 1) * S; ++k) all(middle, k % S, k / S, offset++, 1);
     for (int k = 0; k < (S + 1) * O; ++k) all(output, k % O, k / O, offset++, 1);
   }
@@ -241,10 +253,9 @@ class Trainer {
       }
       forward();
       backward();
-      for (int e = 0; e < group; ++e) {
-        const Rates& rates = run.rates[done + e];
-        learn(e, {splat(rates.step), splat(rates.epsilon), splat(rates.decay)});
-      }
+      Update rates[G];
+      for (int e = 0; e < group; ++e) rates[e] = Update::of(run.rates[done + e]);
+      learn_read_out(group, rates), learn_one_hot(group, rates), learn_recurrent(group, rates);
       if (done + group == run.count) *run.loss = loss(episodes[group - 1]);
     }
     transfer(run, [](float* ours, float* theirs, int count) { std::copy_n(ours, count, theirs); });

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <type_traits>
 
+#include "call.h"
 #include "simd.h"
 
 namespace {
@@ -30,9 +32,15 @@ INLINE void tiles(Body body, bool reverse = false) {
 #define TILE(start, size) \
   [&]<int size>(int start, std::integral_constant<int, size>) __attribute__((always_inline))
 
-// One update's rates, spread over the lanes.
+// The backward pass scales the gradient by this, which saves Adam a product on every weight.
+const float kGradientScale = std::sqrt(1 - B2);
+
+// One update's rates. The first two are doubled to match `twice_root_plus`.
 struct Update {
-  Vec step, epsilon, decay, mean = splat(1 - B1), square = splat(1 - B2);
+  Vec step, epsilon;
+  float decay;
+
+  static Update of(const Rates& rates) { return {splat(2 * rates.step), splat(2 * rates.epsilon), rates.decay}; }
 };
 
 template <int Rows, int Width>
@@ -90,63 +98,69 @@ struct Matrix {
     }
   }
 
-  // Adam on one vector of weights.
-  static INLINE void adam(Vec* w, Vec gradient, const Update& rates) {
-    Vec &mean = w[Rows * Width], &square = w[2 * Rows * Width];
-    const Vec g = in_register(gradient), old_m = in_register(mean);
-    const Vec m = mean = in_register(old_m + rates.mean * (g - old_m));
-    const Vec old_v = in_register(square);
-    const Vec v = square = old_v + rates.square * (g * g - old_v);
-    const Vec direction = in_register(m / (square_root(v) + rates.epsilon)), old = in_register(*w);
-    *w = old - (rates.step * direction + rates.decay * old);
+  // Adam on a tile of weights that starts at `w`. A few vectors go through one stage at a time, and each
+  // pair of them shares a division.
+  template <int rows, int columns>
+  static INLINE void adam(Vec* w, const Vec (&gradient)[rows][columns], const Update& rates) {
+    constexpr float kTiny = 2e-38f;  // keeps the second moment positive
+    constexpr int most = 4, count = rows * columns;
+    EACH(chunk, (count + most - 1) / most) {
+      const int start = chunk * most, n = std::min(most, count - start);
+      const auto at = [&](int i, int part) __attribute__((always_inline)) -> Vec& {
+        return w[(part * Rows + (start + i) / columns) * Width + (start + i) % columns];
+      };
+      Vec mean[most], root[most], scale[most];
+      EACH(i, n) {
+        const Vec g = gradient[(start + i) / columns][(start + i) % columns];
+        root[i] = at(i, 2) = g * g + in_register(float(B2) * at(i, 2) + kTiny);
+        mean[i] = at(i, 1) = float(B1) * at(i, 1) + float(1 - B1) / kGradientScale * g;
+      }
+      EACH(i, n) root[i] = in_register(twice_root_plus(root[i], rates.epsilon));
+      EACH(pair, n / 2) {
+        const int i = 2 * pair, j = i + 1;
+        scale[i] = scale[j] = rates.step / (root[i] * root[j]);
+        mean[i] *= root[j], mean[j] *= root[i];
+      }
+      if (n % 2) scale[n - 1] = rates.step / root[n - 1];
+      if (__builtin_expect(rates.decay == 0, 1)) {
+        EACH(i, n) at(i, 0) -= mean[i] * scale[i];
+      } else {
+        EACH(i, n) at(i, 0) -= mean[i] * scale[i] + rates.decay * at(i, 0);
+      }
+    }
   }
 
-  // Adam on the first K rows, whose gradient is the sum of `count` outer products. Only a few rows of it
-  // exist at a time. Adam waits on the divider and the products on the multipliers, so each band of rows
-  // is updated in between the products of the next.
-  template <int K, int left_stride, int right_stride>
-  INLINE void learn(const Vec* left, const Vec* right, int count, const Update& rates) {
-    constexpr int wide = std::min(Width, 3), tall = std::min(K, kSums / wide);
-    Vec bands[2][tall][Width], *w = state[0];
-    const Vec *gradient = nullptr, *end = nullptr;  // what is left of the last band
-    const auto update = [&]() __attribute__((always_inline)) {
-      adam(w, *gradient, rates);
-      w = opaque(w + 1), gradient = opaque(gradient + 1);
-    };
-    int side = 0;
-    tiles<K, tall>(TILE(top, rows) {
-      tiles<Width, wide>(TILE(column, n) {
-        Vec sum[rows][n] = {};
-        const float* x = floats(left) + top;
-        const Vec* y = right + column;
-        const auto add = [&]() __attribute__((always_inline)) {
-          Vec operand[n];
-          EACH(j, n) operand[j] = in_register(y[j]);
-          EACH(k, rows) EACH(j, n) sum[k][j] += x[k] * operand[j];
-          x = opaque(x + left_stride * L), y = opaque(y + right_stride);
-        };
-        const int both = std::min<int>(end - gradient, count);
-        for (int t = both; t > 0; --t) add(), update();
-        for (int t = count - both; t > 0; --t) add();
-        Vec* out = opaque(&bands[side][0][column]);
-        EACH(k, rows) EACH(j, n) out[k * Width + j] = sum[k][j];
+  // One update of the first K rows for each of `group` episodes, whose gradient is the sum of `counts[e]`
+  // outer products. Only a tile of it exists at a time, and a tile takes all its updates while in the cache.
+  template <int K, int left_step, int right_step, int left_episode, int right_episode>
+  INLINE void learn(const Vec* left, const Vec* right, int group, const int* counts, const Update* rates) {
+    tiles<Width, kSums == 24 ? 5 : 3>(TILE(column, n) {
+      tiles<K, 4>(TILE(top, rows) {
+        for (int e = 0; e < group; ++e) {
+          Vec sum[rows][n] = {};
+          const float* x = floats(left + e * left_episode) + top;
+          const Vec* y = right + e * right_episode + column;
+          for (int t = counts[e]; t > 0; --t) {
+            Vec operand[n];
+            EACH(j, n) operand[j] = in_register(y[j]);
+            EACH(k, rows) EACH(j, n) sum[k][j] += x[k] * operand[j];
+            x = opaque(x + left_step * L), y = opaque(y + right_step);
+          }
+          adam(opaque(&state[top][column]), sum, rates[e]);
+        }
       });
-      while (gradient < end) update();
-      gradient = bands[side][0], end = gradient + rows * Width, side ^= 1;
     });
-    while (gradient < end) update();
   }
 
   // Adam on the row of a one-hot input, whose gradient is the sum of `count` vectors.
   INLINE void learn_row(int r, int count, const Vec* const* terms, const Update& rates) {
     tiles<Width, kSums - 2>(TILE(column, n) {
-      Vec sum[n] = {};
+      Vec sum[1][n] = {};
       for (int t = 0; t < count; ++t) {
         const Vec* term = opaque(terms[t] + column);
-        EACH(j, n) sum[j] += term[j];
+        EACH(j, n) sum[0][j] += term[j];
       }
-      Vec* w = opaque(&state[r][column]);
-      EACH(j, n) adam(w + j, sum[j], rates);
+      adam(opaque(&state[r][column]), sum, rates);
     });
   }
 };

@@ -73,27 +73,28 @@ INLINE Vec lane_sums(const Vec* v) {
 }
 
 // What the extensions lack. `in_register` makes the compiler load a value once, and at this point.
+// `twice_root_plus` is 2 sqrt(x) + y for a positive x.
 #if defined(__AVX512F__) && LANES == 16
 INLINE Vec smaller(Vec a, Vec b) { return _mm512_min_ps(a, b); }
 INLINE Vec larger(Vec a, Vec b) { return _mm512_max_ps(a, b); }
 INLINE Vec in_register(Vec v) { asm volatile("" : "+v"(v)); return v; }
 // Intel's divider is slow at this width, so an estimate and one step of Newton's method stand in.
-INLINE Vec square_root(Vec x) {
-  const Vec inverse = _mm512_rsqrt14_ps(x + 1e-36f), root = x * inverse;
-  return root * (1.5f - 0.5f * root * inverse);
+INLINE Vec twice_root_plus(Vec x, Vec y) {
+  const Vec inverse = _mm512_rsqrt14_ps(x), root = x * inverse;
+  return root * (3.f - root * inverse) + y;
 }
 #elif defined(__AVX__) && LANES == 8
 INLINE Vec smaller(Vec a, Vec b) { return _mm256_min_ps(a, b); }
 INLINE Vec larger(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 INLINE Vec in_register(Vec v) { asm volatile("" : "+x"(v)); return v; }
-INLINE Vec square_root(Vec x) { return _mm256_sqrt_ps(x); }
+INLINE Vec twice_root_plus(Vec x, Vec y) { return 2.f * _mm256_sqrt_ps(x) + y; }
 #else
 INLINE Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
 INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 INLINE Vec in_register(Vec v) { return v; }
-INLINE Vec square_root(Vec x) {
+INLINE Vec twice_root_plus(Vec x, Vec y) {
   for (int i = 0; i < L; ++i) x[i] = __builtin_sqrtf(x[i]);
-  return x;
+  return 2.f * x + y;
 }
 #endif
 

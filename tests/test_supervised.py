@@ -43,6 +43,7 @@ LEARNERS = {
     "stale": Supervised(task=TASK, hidden_size=13, feedback="own", staleness=7),
     "stop": Supervised(task=TASK, hidden_size=16, sigmoid_size=16, stop_at_error=True, staleness=2),
     "gaps": Supervised(task=Delay(), hidden_size=27, feedback="own"),
+    "staler": Supervised(task=Delay(), hidden_size=20, staleness=70),  # more than the kernel takes at once
     "batch": Supervised(task=TASK.replace(mixed_episodes=260), hidden_size=5, batch_size=3, staleness=7),
 }
 AVX2 = "-mavx2", "-mfma"
@@ -111,7 +112,7 @@ def assert_follows_reference(name, advance):
         assert_close(last.weights, expected(name, False)[-1][2], 1e-4)
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", ["paper", "stale", "stop", "gaps", "batch"])
 def test_the_xla_path_follows_the_reference(name):
     assert_follows_reference(name, train)
 
@@ -120,7 +121,7 @@ def test_the_xla_path_follows_the_reference(name):
 @pytest.mark.parametrize(
     ("name", "build"),
     [
-        *((name, "native") for name in ("paper", "stale", "stop", "gaps")),
+        *((name, "native") for name in ("paper", "stale", "stop", "gaps", "staler")),
         *((name, build) for name in ("paper", "stale") for build in ("avx512", "16-lanes-on-avx2")),
         ("stale", "avx2"),
         ("paper", "avx2"),

@@ -3,42 +3,17 @@
 
 #include <cmath>
 
-#include "call.h"
-#include "matrix.h"
+#include "openings.h"
 
 namespace {
 
-// Widths in vectors. A layer's outputs end with a lane that holds 1, which meets the next layer's bias.
-constexpr int ZV = vectors(4 * H), HV = vectors(H + 1), SV = vectors(S + 1), OV = vectors(O);
-// The gates of each vector of units lie together, with no padding, so only the last units' are unaligned.
-constexpr int units_in(int j) { return std::min(L, H - j * L); }
-constexpr int gate_at(int j, int gate) { return 4 * j * L + gate * units_in(j); }
-constexpr int kGateRoom = vectors(gate_at(HV - 1, 3) + L);  // whole-vector access may pass the gates' end
-// Episodes that share stale weights pass through them together, so that each weight is loaded once for all.
-constexpr int G = std::min(STALENESS, 4);
-
-// Clears the lanes after the first `count`.
-template <int count>
-INLINE void keep(Vec (&v)[vectors(count + 1)]) {
-  v[count / L] = first(count % L, v[count / L]);
-}
-
-template <int count>
-INLINE void end_with_one(Vec (&v)[vectors(count + 1)]) {
-  keep<count>(v);
-  v[count / L] += first(count % L + 1, splat(1)) - first(count % L, splat(1));
-}
+constexpr int SV = vectors(S + 1), OV = vectors(O);
 
 class Trainer {
-  Matrix<kRows, ZV> lstm;
+  Lstm lstm;
   Matrix<S, HV> middle;  // these two are stored transposed, since they are narrow
   Matrix<O, SV> output;
 
-  // Derivatives of the cell state by gates i, f and g, of the hidden state by gate o and by the cell
-  // state, and of the cell state by its predecessor.
-  struct Slopes {
-    Vec i, f, g, o, cell, carry;
-  };
   struct Answer {
     int step;
     Vec hidden[1][HV], middle[1][SV], logits[1][OV], d_logits[1][OV], d_middle[1][SV];
@@ -48,35 +23,12 @@ class Trainer {
     int length, answer_count;
     int previous[T + 1];  // the output token fed in on each step, or -1
     Answer answers[T];
-    Slopes slopes[T][HV];
+    const Step* steps[T];  // each is among the openings, or its own
+    Step own[T];
   } episodes[G];
+  Openings openings;
   Vec hidden[G][T][HV], d_gates[G][T][kGateRoom];
   const Vec* terms[G][kRows - H][T];  // for each one-hot row, the gates' gradients on the steps that used it
-
-  NOINLINE void cell_forward(int e, int t, const float* sums, Vec* cell) {
-    for (int j = 0; j < HV; ++j) {
-      Vec gates[4];
-      EACH(k, 4) gates[k] = load(sums + gate_at(j, k));
-      squash<0b0100>(gates);
-      const Vec i = gates[0], f = gates[1], g = gates[2], o = gates[3];
-      const Vec kept = f * cell[j], added = i * g;
-      cell[j] = kept + added;
-      episodes[e].slopes[t][j] = {added - added * i, kept - kept * f, i - added * g, o, o, f};
-    }
-    tiles<HV, 4>(TILE(start, n) {
-      Vec squashed[n];
-      EACH(j, n) squashed[j] = cell[start + j];
-      squash<0b1111>(squashed);
-      EACH(j, n) {
-        Slopes& slopes = episodes[e].slopes[t][start + j];
-        const Vec o = slopes.o, h = o * squashed[j];
-        hidden[e][t][start + j] = h;
-        slopes.o = h - h * o;
-        slopes.cell = o - h * squashed[j];
-      }
-    });
-    end_with_one<H>(hidden[e][t]);
-  }
 
   // Computes the logits of step t, and returns the likeliest token.
   NOINLINE int answer(int e, int t) {
@@ -97,20 +49,21 @@ class Trainer {
     return length;
   }
 
-  NOINLINE void forward() {
-    Vec cells[G][HV] = {}, products[G][ZV] = {}, sums[kGateRoom] = {};
-    static constexpr Vec zeros[ZV] = {};
+  // The group's first episode is number `opening` of those that `openings` has read.
+  NOINLINE void forward(int opening) {
+    Vec products[G][ZV] = {};
     for (int t = 0; t < longest(); ++t) {
       // Step 0 starts from zeros. Later steps walk the matrix in alternate directions, so that each
       // starts on the part that the last one left in the first-level cache.
-      if (t > 0) lstm.combine<H, T * HV>(hidden[0][t - 1], products, t % 2);
+      const bool ready = t < openings.length;
+      if (t > 0 && !ready) lstm.combine<H, T * HV>(hidden[0][t - 1], products, t % 2);
       for (int e = 0; e < G; ++e) {
         Episode& episode = episodes[e];
         if (t >= episode.length) continue;
-        const Vec *by_input = lstm.row(H + episode.inputs[t]), *bias = lstm.row(kBias);
-        const Vec* by_output = episode.previous[t] < 0 ? zeros : lstm.row(H + I + episode.previous[t]);
-        for (int j = 0; j < ZV; ++j) sums[j] = (products[e][j] + bias[j]) + (by_input[j] + by_output[j]);
-        cell_forward(e, t, floats(sums), cells[e]);
+        const Step& last = t > 0 ? *episode.steps[t - 1] : kStart;
+        if (!ready) advance(lstm, last, products[e], episode.inputs[t], episode.previous[t], episode.own[t]);
+        episode.steps[t] = ready ? &openings.step(opening + e, t) : &episode.own[t];
+        EACH(j, HV) hidden[e][t][j] = episode.steps[t]->hidden[j];
       }
       for (int e = 0; e < G; ++e) {
         Episode& episode = episodes[e];
@@ -174,7 +127,7 @@ class Trainer {
         if (episode.targets[t] >= 0) middle.combine<S>(episode.answers[--answers_left[e]].d_middle[0], dh);
         keep<H>(dh[0]);
         EACH(j, HV) {
-          const Slopes& slopes = episode.slopes[t][j];
+          const Slopes& slopes = episode.steps[t]->slopes[j];
           const Vec h = t + 1 < episode.length ? dh[0][j] + d_hidden[e][j] : dh[0][j];
           const Vec c = d_cells[e][j] + h * slopes.cell;
           const Vec gates[] = {c * slopes.i, c * slopes.f, c * slopes.g, h * slopes.o};
@@ -233,30 +186,43 @@ class Trainer {
     for (int k = 0; k < (S + 1) * O; ++k) all(output, k % O, k / O, offset++, 1);
   }
 
+  // Trains on `count` episodes from number `start`, all of which see the same weights.
+  void train_together(const Run& run, int start, int count) {
+    if (count > 1) {
+      openings.read(lstm, run.inputs + start * T, run.targets + start * T, count);
+    } else {
+      openings.length = 0;
+    }
+    for (int done = 0; done < count; done += G) {
+      const int at = start + done, group = std::min(G, count - done);
+      Update rates[G];
+      for (int e = 0; e < G; ++e) {
+        Episode& episode = episodes[e];
+        episode.length = episode.answer_count = 0;
+        if (e >= group) continue;
+        rates[e] = Update::of(run.rates[at + e]);
+        episode.inputs = run.inputs + (at + e) * T;
+        episode.targets = run.targets + (at + e) * T;
+        episode.previous[0] = -1;
+        for (int t = 0; t < T; ++t) episode.length = episode.targets[t] >= 0 ? t + 1 : episode.length;
+      }
+      forward(done);
+      backward();
+      learn_read_out(group, rates), learn_one_hot(group, rates), learn_recurrent(group, rates);
+      if (at + group == run.count) *run.loss = loss(episodes[group - 1]);
+    }
+  }
+
  public:
   // The object must start as zeros: the padding lanes rely on it.
   void train(const Run& run) {
     [[maybe_unused]] FlushDenormals flush;
     transfer(run, [](float* ours, float* theirs, int count) { std::copy_n(theirs, count, ours); });
-    for (int done = 0, group; done < run.count; done += group) {
+    for (int done = 0, count; done < run.count; done += count) {
       const int age = (run.first_episode + done) % STALENESS;
       if (STALENESS > 1 && age == 0) lstm.refresh(), middle.refresh(), output.refresh();
-      group = std::min({G, STALENESS - age, run.count - done});
-      for (int e = 0; e < G; ++e) {
-        Episode& episode = episodes[e];
-        episode.length = episode.answer_count = 0;
-        if (e >= group) continue;
-        episode.inputs = run.inputs + (done + e) * T;
-        episode.targets = run.targets + (done + e) * T;
-        episode.previous[0] = -1;
-        for (int t = 0; t < T; ++t) episode.length = episode.targets[t] >= 0 ? t + 1 : episode.length;
-      }
-      forward();
-      backward();
-      Update rates[G];
-      for (int e = 0; e < group; ++e) rates[e] = Update::of(run.rates[done + e]);
-      learn_read_out(group, rates), learn_one_hot(group, rates), learn_recurrent(group, rates);
-      if (done + group == run.count) *run.loss = loss(episodes[group - 1]);
+      count = std::min({Openings::kEpisodes, STALENESS - age, run.count - done});
+      train_together(run, done, count);
     }
     transfer(run, [](float* ours, float* theirs, int count) { std::copy_n(ours, count, theirs); });
   }

@@ -98,6 +98,17 @@ def test_shuffled_codes_rename_the_composed_tasks_one_to_one():
     assert sum(old == new for old, new in renamed) < 8
 
 
+def test_renamed_codes_give_each_table_one_other_letter_in_composed_prompts():
+    plain, renamed = items(Lookup()), items(Lookup(codes="renamed"))
+    assert renamed["atomic"] == plain["atomic"]
+    letters = set()
+    for name in "train", "heldout":
+        for (old, answer), (new, same) in zip(plain[name].items(), renamed[name].items(), strict=True):
+            assert (old[4:], answer) == (new[4:], same)
+            letters |= set(zip(old[2:4], new[2:4], strict=True))
+    assert len(letters) == len({new for old, new in letters if new != old}) == 8
+
+
 def test_the_phases_draw_evenly_from_their_items_and_never_from_withheld_ones():
     task = Lookup(atomic_episodes=6000)
     found = items(task)

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def write_page(out: Path, title: str, introduction: str, sections: Sequence[Sect
         html = templates.get_template("page.html").render(
             title=title, introduction=introduction, sections=sections, embed=embed
         )
+        html = re.sub(r"(\[[^\s\[\]]+,) ", "\\1\N{NO-BREAK SPACE}", html)  # an interval stays on one line
         temporary.write_text(html, "utf-8")
         temporary.replace(page)
     except OSError as error:

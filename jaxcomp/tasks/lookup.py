@@ -42,8 +42,9 @@ class Lookup(TokenTask):
     mixed_episodes: int = static(1_000_000, low=0, high=10**9)
     tables_seed: int = static(0, low=0, high=2**32 - 1)
     """Fixes the tables, the withheld items and the shuffle of the codes."""
-    codes: Literal["plain", "shuffled", "random"] = static("plain")
-    """A composed prompt names its tables, or those of one fixed other task, or random ones in training."""
+    codes: Literal["plain", "shuffled", "renamed", "random"] = static("plain")
+    """A composed prompt names its tables, one fixed other task, a fixed other letter for each table, or in
+    training random tables."""
     composed_only: bool = static(False)
     """Draw every episode, in both phases, from the composed items."""
     withhold: Literal["inputs", "pairs"] = static("inputs")
@@ -151,6 +152,8 @@ def _items(task: Lookup) -> Items:
     functions, withholding, shuffling = task.functions, task._random(1), task._random(2)
     names = ["atomic", "train", *["validation"] * task.validation, "heldout"]
     found: dict[str, list] = {name: [] for name in names}
+    cycle = task._random(3).permutation(task.tables)
+    alias = dict(zip(cycle, np.roll(cycle, 1), strict=True))  # no table keeps its letter
     for depth in range(1, task.depth + 1):
         chains = codes = list(itertools.product(range(task.tables), repeat=depth))
         if depth == 1:
@@ -159,6 +162,8 @@ def _items(task: Lookup) -> Items:
             kind, split = "P", _split_names(task, len(chains), withholding)
             if task.codes == "shuffled":
                 codes = [chains[index] for index in shuffling.permutation(len(chains))]
+            if task.codes == "renamed":
+                codes = [tuple(alias[table] for table in chain) for chain in chains]
         for (index, start), name in np.ndenumerate(split):
             values = itertools.accumulate(chains[index], lambda x, table: functions[table, x], initial=start)
             argument, *results = (f"{value:0{task.bits}b}" for value in values)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jaxcomp.analysis import bandits, lookup, lookup_beyond
+from jaxcomp.analysis.lookup_runs import extremes
 from jaxcomp.analysis.page import write_page
 from jaxcomp.humans import section as people
 from jaxcomp.sweep import slurm
@@ -12,6 +13,7 @@ from jaxcomp.sweep.experiment import Experiment, built_in
 from jaxcomp.sweep.forecast import forecast
 from jaxcomp.sweep.job import Job
 from jaxcomp.sweep.progress import duration, say
+from jaxcomp.sweep.results import load
 from jaxcomp.sweep.store import Folder
 
 ABOUT = {
@@ -19,11 +21,12 @@ ABOUT = {
     "laptop": "Laptop scale: few runs, some of them shortened, in an estimated 30 minutes on 2 cores.",
     "paper": "Paper scale: the papers' full numbers of runs, at full length.",
 }
+SEARCH, RERUNS = "lookup-search", "lookup-initialisation"
 
 
 def jobs(out: Path, scale: str, human_data: Path | None) -> list[Job]:
     found = []
-    for name in built_in():
+    for name in sorted(built_in(), key=lambda name: name == RERUNS):
         experiment = Experiment.read(name)
         needs_people = name.startswith("people-")
         if scale in experiment.scales and (human_data or not needs_people):
@@ -36,6 +39,16 @@ def jobs(out: Path, scale: str, human_data: Path | None) -> list[Job]:
     return found
 
 
+def _ready(job: Job, planned: list[Job]) -> Job | None:
+    """The job as it will run. The reruns take the search's best and worst seed, so they wait for its end."""
+    if job.experiment.name != RERUNS:
+        return job
+    search = next(other for other in planned if other.experiment.name == SEARCH)
+    if not search.is_done():
+        return None
+    return Job(job.experiment.override(grid={"init_seed": extremes(load(search.out))}), job.out)
+
+
 def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[str, str]) -> Path | None:
     """Return the report's path, or None if jobs went to Slurm and the report must wait for them."""
     if human_data:
@@ -45,17 +58,21 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
     Folder(out).is_new()
     say(ABOUT[scale])
     planned = jobs(out, scale, human_data)
-    unfinished = [job for job in planned if not job.is_done()]
+    ready = [_ready(job, planned) for job in planned]
+    unfinished = [job for job in ready if job and not job.is_done()]
+    waiting = [job for job, now in zip(planned, ready, strict=True) if not now]
     if scale == "paper" and unfinished:
-        _announce_time(unfinished)
+        _announce_time(unfinished + waiting)
     if cluster and unfinished:
+        for job in waiting:
+            say(f"{job.experiment.name}: waits for the results of {SEARCH}")
         for job in unfinished:
             say(f"{job.experiment.name}: submitted as {slurm.submit(job, cluster)[0].partition('_')[0]}")
-        say("Run the same command once they have ended, to resubmit what is missing or to get the report.")
+        say("Run the same command once they have ended, to submit what is missing or to get the report.")
         return None
     for index, job in enumerate(planned, 1):
         say(f"[{index}/{len(planned)}] {job.experiment.name}: {job.experiment.description}")
-        execute(job)
+        execute(_ready(job, planned) or job)
     say("Writing the report.")
     sections = [
         lookup.section(out),

@@ -8,7 +8,7 @@ import pytest
 
 import jaxcomp
 from jaxcomp.analysis import lookup, lookup_beyond
-from jaxcomp.analysis.lookup_runs import Runs, reruns, spread, variance_share
+from jaxcomp.analysis.lookup_runs import Runs, extremes, reruns, spread, variance_share
 from jaxcomp.analysis.sections import Plot
 from jaxcomp.tasks.lookup import Lookup
 
@@ -37,6 +37,11 @@ def test_the_share_of_variance_recovers_a_known_one(gap, expected):
 def test_reruns_leave_out_the_runs_that_were_picked():
     frame = runs([0.9, 0.2, 0.3, 0.0], seed=[0, 1, 0, 1], init_seed=[0, 0, 1, 1]).frame
     assert {seed: list(sample) for seed, sample in reruns(frame).items()} == {0: [0.2], 1: [0.3]}
+
+
+def test_the_extremes_are_two_seeds_that_did_not_diverge():
+    assert extremes(runs([0.5, np.nan, 0.1, 0.5, 0.1], seed=[9, 8, 7, 6, 5]).frame) == [6, 5]
+    assert extremes(runs([0.0, 0.0, 0.0]).frame) == [0, 1]
 
 
 def test_a_diverged_run_is_counted_and_is_a_miss():

@@ -8,7 +8,7 @@ import pandas as pd
 
 import jaxcomp
 from jaxcomp.analysis import lookup_figures as figures
-from jaxcomp.analysis.lookup_runs import HELDOUT, Runs, percent, reruns, spread, spread_by, variance_share
+from jaxcomp.analysis.lookup_runs import Runs, extremes, percent, reruns, spread, spread_by, variance_share
 from jaxcomp.analysis.sections import Claim, Plot, Section, Table
 from jaxcomp.analysis.stats import Estimate, difference, mean, share
 from jaxcomp.tasks.lookup import OUTPUTS, Lookup
@@ -58,9 +58,8 @@ def _reference(study: Study, control: Runs) -> np.ndarray:
 
 def _picked(study: Study) -> str:
     """Whether the initialisations that were rerun are the ones that the paper would pick."""
-    search = study["search"].frame
-    ranked = search.sort_values(HELDOUT).dropna(subset=HELDOUT)["seed"].tolist() if HELDOUT in search else []
-    if ranked and set(reruns(study["initialisation"].frame)) == {ranked[0], ranked[-1]}:
+    search, seeds = study["search"], set(reruns(study["initialisation"].frame))
+    if np.isfinite(search.column()).sum() > 1 and seeds == set(extremes(search.frame)):
         return "the search's best and worst"
     return "arbitrary seeds, not the search's best and worst"
 

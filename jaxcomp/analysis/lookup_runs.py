@@ -80,6 +80,12 @@ def _count(frame: pd.DataFrame) -> str:
     return f"{len(frame)}" + (f" ({diverged} diverged)" if diverged else "")
 
 
+def extremes(search: pd.DataFrame) -> list[int]:
+    """The seeds of a search's best and worst run. Ties go to the lower seed."""
+    heldout = search.set_index("seed")[HELDOUT].sort_index()
+    return [int(heldout.idxmax()), int(heldout.drop(heldout.idxmax()).idxmin())]
+
+
 def reruns(frame: pd.DataFrame) -> dict[int, np.ndarray]:
     """Held-out accuracy by initialisation, without the runs for which those were picked."""
     if "init_seed" not in frame:

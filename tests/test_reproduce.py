@@ -1,0 +1,55 @@
+"""`jaxcomp reproduce`, on tiny stand-ins for the search and its reruns."""
+
+import re
+
+import pytest
+
+import jaxcomp
+from jaxcomp import reproduce
+from jaxcomp.analysis.lookup_runs import extremes
+from jaxcomp.sweep import slurm
+from jaxcomp.sweep.experiment import Experiment
+from jaxcomp.sweep.job import Job
+
+TINY = {"atomic_episodes": 0, "mixed_episodes": 20_000, "hidden_size": 8, "learning_rate": 0.01}
+
+
+@pytest.fixture
+def tiny(monkeypatch):
+    names = reproduce.SEARCH, reproduce.RERUNS
+    small = {
+        name: Experiment.read(name).override(seeds, TINY)
+        for name, seeds in zip(names, ("6", "100:102"), strict=True)
+    }
+    monkeypatch.setattr(reproduce, "jobs", lambda out, *_: [Job(small[name], out / name) for name in names])
+
+
+def test_the_reruns_come_last_and_people_need_their_data(tmp_path):
+    without, given = (
+        [job.experiment.name for job in reproduce.jobs(tmp_path, "laptop", data)] for data in (None, tmp_path)
+    )
+    assert without[-1] == reproduce.RERUNS and reproduce.SEARCH in without
+    assert set(given) - set(without) == {"people-bounded", "people-meta-rl"}
+
+
+def test_it_estimates_trains_reruns_the_extremes_and_reports(tiny, tmp_path, capsys):
+    page = reproduce.reproduce(tmp_path, "paper", None, {}).read_text()
+    said = capsys.readouterr().err
+    assert said.index("In all about") < said.index("[1/2]")
+    picked = extremes(jaxcomp.load(tmp_path / reproduce.SEARCH))
+    assert set(jaxcomp.load(tmp_path / reproduce.RERUNS)["init_seed"]) == set(picked)
+    assert "best and worst" in page and "arbitrary seeds" not in page and "shortened runs" in page
+    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert {path.suffix for path in tmp_path.glob("figures/lookup-figures-8-9.*")} == {".png", ".pdf"}
+
+    tables = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/results/*")}
+    assert reproduce.reproduce(tmp_path, "paper", None, {}).read_text() == page
+    assert tables == {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/results/*")}
+
+
+def test_on_slurm_the_reruns_wait_for_the_search(tiny, tmp_path, monkeypatch):
+    submitted = []
+    monkeypatch.setattr(slurm, "check", lambda _: None)
+    monkeypatch.setattr(slurm, "submit", lambda job, _: submitted.append(job.experiment.name) or ["1_0"])
+    assert reproduce.reproduce(tmp_path, "laptop", None, {"jobs": "2"}) is None
+    assert submitted == [reproduce.SEARCH]

@@ -1,59 +1,67 @@
 """Print the tables of docs/lookup.md from the CSV files in this folder.
 
 `--write` updates that page and the README's figure.
-A file is named after its experiment. `-short` marks a run of the search's controls at 100,000 + 200,000
-episodes; the page gives every file's command.
+The page gives every file's command.
 """
 
 import re
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from jaxcomp.analysis import lookup, lookup_beyond, lookup_figures
-from jaxcomp.analysis.lookup_runs import means, reruns, spread, spread_by, variance_share
+from jaxcomp.analysis.lookup_runs import HELDOUT, means, percent, reruns, spread, spread_by, variance_share
+from jaxcomp.analysis.stats import share
 
 HERE = Path(__file__).parent
 
 
-def read(name: str) -> pd.DataFrame | None:
-    return pd.read_csv(HERE / f"{name}.csv") if (HERE / f"{name}.csv").exists() else None
+def read(name: str) -> pd.DataFrame:
+    return pd.read_csv(HERE / f"{name}.csv")
 
 
 def search() -> pd.DataFrame:
-    rows = []
-    for name, (label, paper) in lookup.EXPERIMENTS.items():
-        for suffix, length in ("", "none" if name == "untrained" else "full"), ("-short", "short"):
-            frame = read(f"lookup-{name}{suffix}")
-            if name != "search-short" and (frame is not None or not suffix):
-                ours = {"Runs": "not run"} if frame is None else spread(frame)
-                rows.append({"Experiment": label, "Length": length, "Paper": "" if suffix else paper, **ours})
-    return pd.DataFrame(rows)
+    experiments = lookup.EXPERIMENTS | {"renamed-codes": ("Renamed codes", "")}
+    del experiments["search-short"]
+    return pd.DataFrame(
+        {"Experiment": label, "Paper": paper, **spread(read(f"lookup-{name}"))}
+        for name, (label, paper) in experiments.items()
+    )
 
 
 def initialisation() -> pd.DataFrame:
-    rows = []
-    for suffix, length in ("", "full"), ("-short", "short"):
-        if (frame := read(f"lookup-initialisation{suffix}")) is not None:
-            share = variance_share(list(reruns(frame).values())).text(percent=True)
-            table = spread_by(frame[frame["seed"] != frame["init_seed"]], ["init_seed"], above=())
-            rows.append(
-                table.assign(**{"Length": length, "Share of variance": [share] + [""] * (len(table) - 1)})
-            )
-    return pd.concat(rows) if rows else pd.DataFrame()
+    frame, found = read("lookup-initialisation"), read("lookup-search").set_index("seed")[HELDOUT]
+    table = spread_by(frame, ["init_seed"], above=())
+    table.insert(1, "In the search", [f"{found[seed]:.0%}" for seed in table["init_seed"]])
+    explained = variance_share(list(reruns(frame).values())).text(percent=True)
+    return table.assign(**{"Share of variance": [explained, ""]})
+
+
+def noise() -> pd.DataFrame:
+    default = {"learning_rate": 0.001, "staleness": 40}
+    frames = [read(f"lookup-{name}") for name in ("search", "search-staleness")]
+    return spread_by(
+        pd.concat(frames).fillna(default).astype({"staleness": int}), list(default), above=(0.5,)
+    )
+
+
+def plateau() -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "atomic_episodes": atomic,
+            "weight_decay": decay,
+            "Runs": len(runs),
+            "Under 10% on training items": percent(share(runs["train_accuracy"] < 0.1)),
+        }
+        for (atomic, decay), runs in read("lookup-plateau").groupby(["atomic_episodes", "weight_decay"])
+    )
 
 
 def automaton() -> pd.DataFrame:
-    frames = {"full": read("lookup-automaton"), "short": read("lookup-automaton-short")}
-    return pd.DataFrame(
-        {"Length": length}
-        | means(frame, ["accuracy", "atomic_accuracy", "composed_accuracy"])
-        | {"Worst run": f"{frame['accuracy'].min():.1%}", "Paper": "96%"}
-        for length, frame in frames.items()
-        if frame is not None
-    )
+    frame = read("lookup-automaton-short")
+    row = means(frame, ["accuracy", "atomic_accuracy", "composed_accuracy"])
+    return pd.DataFrame([row | {"Worst run": f"{frame['accuracy'].min():.1%}", "Paper": "96%"}])
 
 
 def regularised() -> pd.DataFrame:
@@ -61,26 +69,27 @@ def regularised() -> pd.DataFrame:
     return pd.concat(spread_by(runs, ["tables_seed"]) for runs in (frame, frame.assign(tables_seed="all")))
 
 
-def cells(name: str, keys: Sequence[str], above: Sequence[float] = (0.9,)) -> pd.DataFrame:
-    frame = read(name)
-    return pd.DataFrame() if frame is None else spread_by(frame, keys, above)
+def choices() -> pd.DataFrame:
+    """Two runs a cell are too few for an interval, so each is listed."""
+    cells = read("lookup-training-choices").groupby(list(lookup.CHOICES))[["train_accuracy", HELDOUT]]
+    table = cells.agg(lambda runs: ", ".join(map("{:.0%}".format, runs)))
+    return table.set_axis(["Training items", "Held-out items"], axis=1).reset_index()
 
 
 def questions() -> pd.DataFrame:
     found = {
-        label: cells(f"lookup-{name}", ["weight_decay"]) for name, label in lookup_beyond.QUESTIONS.items()
+        label: spread_by(read(f"lookup-{name}"), ["weight_decay"])
+        for name, label in lookup_beyond.QUESTIONS.items()
     }
     return pd.concat(found, names=["Question"]).reset_index("Question")
 
 
 def machine_tasks() -> pd.DataFrame:
-    files = {(model, cell): read(f"machine-tasks-{model}-{cell}") for model, cell in lookup_beyond.PUBLISHED}
-    return lookup_beyond.machine_tasks_table({key: runs for key, runs in files.items() if runs is not None})
+    runs = {(model, "gru"): read(f"machine-tasks-{model}-gru") for model in ("baseline", "guided")}
+    return lookup_beyond.machine_tasks_table(runs)
 
 
 def markdown(frame: pd.DataFrame) -> str:
-    if frame.empty:
-        return "| Not run |\n| --- |"
     rows = [frame.columns, ["---"] * frame.shape[1], *frame.astype(object).fillna("").to_numpy()]
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
 
@@ -90,9 +99,11 @@ def tables() -> dict[str, str]:
         "automaton": automaton(),
         "search": search(),
         "initialisation": initialisation(),
-        "choices": cells("lookup-training-choices-short", lookup.CHOICES, above=()),
+        "choices": choices(),
+        "noise": noise(),
+        "plateau": plateau(),
         "regularised": regularised(),
-        "evolution": cells("lookup-evolution", ["search"]),
+        "evolution": spread_by(read("lookup-evolution"), ["search"]),
         "questions": questions(),
         "machine-tasks": machine_tasks(),
     }
@@ -110,7 +121,5 @@ if __name__ == "__main__":
             "The paper's training": read("lookup-search"),
             "With weight decay": read("lookup-regularised"),
         }
-        heldout = {
-            name: each["heldout_accuracy"].to_numpy() for name, each in runs.items() if each is not None
-        }
+        heldout = {name: each[HELDOUT].to_numpy() for name, each in runs.items()}
         lookup_figures.histograms(heldout).savefig(HERE.parent / "figures" / "composition.png", dpi=100)

@@ -41,6 +41,7 @@ def initialisation() -> pd.DataFrame:
 def noise() -> pd.DataFrame:
     default = {"learning_rate": 0.001, "staleness": 40}
     frames = [read(f"lookup-{name}") for name in ("search", "search-staleness")]
+    frames.append(read("lookup-search-rate").assign(learning_rate=0.003))
     return spread_by(
         pd.concat(frames).fillna(default).astype({"staleness": int}), list(default), above=(0.5,)
     )
@@ -66,7 +67,10 @@ def automaton() -> pd.DataFrame:
 
 def regularised() -> pd.DataFrame:
     frame = read("lookup-regularised")
-    return pd.concat(spread_by(runs, ["tables_seed"]) for runs in (frame, frame.assign(tables_seed="all")))
+    without = read("lookup-regularised-no-decay").assign(tables_seed="all, without decay")
+    return pd.concat(
+        spread_by(runs, ["tables_seed"]) for runs in (frame, frame.assign(tables_seed="all"), without)
+    )
 
 
 def choices() -> pd.DataFrame:

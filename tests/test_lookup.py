@@ -86,26 +86,26 @@ def test_withheld_pairs_are_never_trained():
     assert not pairs["train"] & pairs["heldout"]
 
 
-def test_shuffled_codes_rename_the_composed_tasks_one_to_one():
-    plain, shuffled = items(Lookup()), items(Lookup(codes="shuffled"))
-    assert shuffled["atomic"] == plain["atomic"]
-    renamed = set()
+def recoded(codes):
+    """Each composed task's plain code with its new one, once it is checked that nothing else differs."""
+    plain, changed = items(Lookup()), items(Lookup(codes=codes))
+    assert changed["atomic"] == plain["atomic"]
+    pairs = set()
     for name in "train", "heldout":
-        for (old, answer), (new, same) in zip(plain[name].items(), shuffled[name].items(), strict=True):
+        for (old, answer), (new, same) in zip(plain[name].items(), changed[name].items(), strict=True):
             assert (old[4:], answer) == (new[4:], same)
-            renamed.add((old[2:4], new[2:4]))
+            pairs.add((old[2:4], new[2:4]))
+    return pairs
+
+
+def test_shuffled_codes_rename_the_composed_tasks_one_to_one():
+    renamed = recoded("shuffled")
     assert len(renamed) == len({new for _, new in renamed}) == 64
     assert sum(old == new for old, new in renamed) < 8
 
 
 def test_renamed_codes_give_each_table_one_other_letter_in_composed_prompts():
-    plain, renamed = items(Lookup()), items(Lookup(codes="renamed"))
-    assert renamed["atomic"] == plain["atomic"]
-    letters = set()
-    for name in "train", "heldout":
-        for (old, answer), (new, same) in zip(plain[name].items(), renamed[name].items(), strict=True):
-            assert (old[4:], answer) == (new[4:], same)
-            letters |= set(zip(old[2:4], new[2:4], strict=True))
+    letters = {pair for codes in recoded("renamed") for pair in zip(*codes, strict=True)}
     assert len(letters) == len({new for old, new in letters if new != old}) == 8
 
 

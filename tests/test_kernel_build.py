@@ -48,6 +48,14 @@ def test_an_unwritable_cache_names_the_fix(source, monkeypatch):
         build.build(source, COMMAND, "")
 
 
+def test_a_kernel_brings_its_own_cpp_library(source):
+    source.write_text("#include <string>\nstd::string text(int n) { return std::string(n, 'x'); }\n")
+    if not (flags := build.own_runtime(["c++"])):
+        pytest.skip("this compiler has no static libstdc++")
+    shared, own = (build.build(source, (*COMMAND, *extra), "").read_bytes() for extra in ([], flags))
+    assert b"libstdc++.so" in shared and b"libstdc++.so" not in own
+
+
 def test_cxx_chooses_the_compiler(monkeypatch):
     monkeypatch.setenv("CXX", "c++ -O1")
     assert build.find_compiler("CXX", "other") == ["c++", "-O1"]

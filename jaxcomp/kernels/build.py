@@ -7,6 +7,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -49,6 +50,12 @@ def run(*command: str) -> str:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
         raise KernelUnavailable(f"{command[0]} failed: {next((x for x in lines if 'error' in x), lines[-1])}")
     return done.stdout
+
+
+def own_runtime(compiler: Sequence[str]) -> list[str]:
+    """Flags that link the C++ library in, if they can: conda's Python may load an older one first."""
+    found = Path(run(*compiler, "-print-file-name=libstdc++.a").strip()).is_absolute()
+    return ["-static-libstdc++", "-Wl,--exclude-libs,ALL"] if found and sys.platform == "linux" else []
 
 
 def build(source: Path, command: Sequence[str], fingerprint: str) -> Path:

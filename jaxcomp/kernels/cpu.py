@@ -17,5 +17,5 @@ def library(constants: Mapping[str, float], target: Sequence[str] = (NATIVE,)) -
     # The predefined macros name the compiler's version and every instruction set that it will use.
     macros = build.run(*compiler, *target, "-dM", "-E", "-x", "c++", os.devnull)
     fingerprint = repr((sorted(macros.splitlines()), platform.libc_ver()))
-    command = [*compiler, *FLAGS, *target, *build.defines(constants)]
+    command = [*compiler, *FLAGS, *build.own_runtime(compiler), *target, *build.defines(constants)]
     return build.build(build.SOURCES / "lstm_cpu.cc", command, fingerprint)

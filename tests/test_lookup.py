@@ -86,6 +86,19 @@ def test_withheld_pairs_are_never_trained():
     assert not pairs["train"] & pairs["heldout"]
 
 
+@pytest.mark.parametrize("withhold", ["inputs", "pairs"])
+def test_no_longer_training_chain_spells_out_a_withheld_pair(withhold):
+    def pairs(split):
+        for prompt, answer in split.items():
+            letters, start = prompt[2:-1].split(":")
+            values = start, *re.findall("...", answer)
+            yield from ((letters[i : i + 2], values[i]) for i in range(len(letters) - 1))
+
+    short, long = (items(Lookup(depth=depth, withhold=withhold, validation=True)) for depth in (2, 3))
+    assert set(pairs(long["train"])) == set(pairs(short["train"]))
+    assert not set(pairs(long["validation"])) & set(pairs(short["heldout"]))
+
+
 def recoded(codes):
     """Each composed task's plain code with its new one, once it is checked that nothing else differs."""
     plain, changed = items(Lookup()), items(Lookup(codes=codes))

@@ -19,6 +19,7 @@ from jaxcomp.tasks.tokens import NO_TARGET, Episode, TokenTask
 
 OUTPUTS = "01."
 SYMBOLS = "01. :NPC"  # the tables' letters follow these
+SPLITS = "atomic", "train", "validation", "heldout"
 MAX_ITEMS = 200_000
 
 
@@ -48,7 +49,7 @@ class Lookup(TokenTask):
     composed_only: bool = static(False)
     """Draw every episode, in both phases, from the composed items."""
     withhold: Literal["inputs", "pairs"] = static("inputs")
-    """Withhold a quarter of each composed task's inputs, or a quarter of the composed tasks."""
+    """Withhold a quarter of each pair's inputs, or of the pairs, and every longer chain through those."""
     validation: bool = static(False)
     """Move half of the withheld items into a `validation` split."""
 
@@ -130,9 +131,9 @@ class Lookup(TokenTask):
         return np.random.RandomState([self.tables_seed, stream])
 
 
-def _split_names(task: Lookup, chains: int, random: np.random.RandomState) -> np.ndarray:
-    """The split of each composed item of one depth, `str[chains, 2**bits]`."""
-    strings = 2**task.bits
+def _pair_splits(task: Lookup) -> np.ndarray:
+    """Each pair's split on each input, as an index into `SPLITS`: `int[tables, tables, 2**bits]`."""
+    chains, strings, random = task.tables**2, 2**task.bits, task._random(1)
     if task.withhold == "inputs":
         rank = np.stack([random.permutation(strings) for _ in range(chains)])
         withheld = max(1, strings // 4)
@@ -142,34 +143,32 @@ def _split_names(task: Lookup, chains: int, random: np.random.RandomState) -> np
         rank = np.repeat(random.permutation(chains)[:, None], strings, axis=1)
         withheld = max(1, chains // 4)
         half = rank % 2
-    return np.where(
-        rank >= withheld, "train", np.where(task.validation & (half == 1), "validation", "heldout")
-    )
+    splits = np.where(rank >= withheld, 1, np.where(task.validation & (half == 1), 2, 3))
+    return splits.reshape(task.tables, task.tables, strings)
 
 
 @functools.lru_cache(maxsize=32)
 def _items(task: Lookup) -> Items:
-    functions, withholding, shuffling = task.functions, task._random(1), task._random(2)
-    names = ["atomic", "train", *["validation"] * task.validation, "heldout"]
+    functions, splits, shuffling = task.functions, _pair_splits(task), task._random(2)
+    names = [name for name in SPLITS if task.validation or name != "validation"]
     found: dict[str, list] = {name: [] for name in names}
     cycle = task._random(3).permutation(task.tables)
     alias = dict(zip(cycle, np.roll(cycle, 1), strict=True))  # no table keeps its letter
     for depth in range(1, task.depth + 1):
         chains = codes = list(itertools.product(range(task.tables), repeat=depth))
-        if depth == 1:
-            kind, split = "N", np.full(functions.shape, "atomic")
-        else:
-            kind, split = "P", _split_names(task, len(chains), withholding)
-            if task.codes == "shuffled":
-                codes = [chains[index] for index in shuffling.permutation(len(chains))]
-            if task.codes == "renamed":
-                codes = [tuple(alias[table] for table in chain) for chain in chains]
-        for (index, start), name in np.ndenumerate(split):
-            values = itertools.accumulate(chains[index], lambda x, table: functions[table, x], initial=start)
+        if depth > 1 and task.codes == "shuffled":
+            codes = [chains[index] for index in shuffling.permutation(len(chains))]
+        if depth > 1 and task.codes == "renamed":
+            codes = [tuple(alias[table] for table in chain) for chain in chains]
+        for (chain, code), start in itertools.product(zip(chains, codes, strict=True), range(2**task.bits)):
+            values = list(itertools.accumulate(chain, lambda x, table: functions[table, x], initial=start))
+            # A chain's answer spells out each of its pairs, so it is as withheld as the most withheld one.
+            split = max((splits[step] for step in zip(chain, chain[1:], values, strict=False)), default=0)
             argument, *results = (f"{value:0{task.bits}b}" for value in values)
-            letters = "".join(string.ascii_lowercase[table] for table in codes[index])
+            letters = "".join(string.ascii_lowercase[table] for table in code)
             answer = "".join(results) if task.intermediate_outputs else results[-1]
-            found[str(name)].append(task.encode(f"{kind}C{letters}:{argument}.", f"{answer}."))
+            prompt = f"{'P' if depth > 1 else 'N'}C{letters}:{argument}."
+            found[SPLITS[split]].append(task.encode(prompt, f"{answer}."))
     edges = itertools.pairwise(itertools.accumulate(map(len, found.values()), initial=0))
     pairs = np.array([item for items in found.values() for item in items], np.int32)
     return Items(pairs[:, 0], pairs[:, 1], {name: slice(*e) for name, e in zip(names, edges, strict=True)})

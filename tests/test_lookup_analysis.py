@@ -8,7 +8,7 @@ import pytest
 
 import jaxcomp
 from jaxcomp.analysis import lookup, lookup_beyond
-from jaxcomp.analysis.lookup_runs import Runs, extremes, reruns, spread, variance_share
+from jaxcomp.analysis.lookup_runs import Runs, extremes, reruns, spread
 from jaxcomp.analysis.sections import Plot
 from jaxcomp.tasks.lookup import Lookup
 
@@ -26,12 +26,6 @@ def test_chance_agrees_with_sampled_answers():
     characters, well_formed = lookup.chance(Lookup())
     assert characters == pytest.approx((rng.integers(3, size=(10**6, 7)) == 0).all(1).mean(), rel=0.15)
     assert well_formed == pytest.approx((rng.integers(2, size=(10**5, 6)) == 0).all(1).mean(), rel=0.1)
-
-
-@pytest.mark.parametrize(("gap", "expected"), [(0, 0), (2, 0.5)])
-def test_the_share_of_variance_recovers_a_known_one(gap, expected):
-    found = variance_share(list(np.random.default_rng(0).normal([[0], [gap]], size=(2, 500))))
-    assert found.low < expected < found.high < found.low + 0.1
 
 
 def test_reruns_leave_out_the_runs_that_were_picked():

@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from jaxcomp.analysis import lookup, lookup_beyond, lookup_figures
-from jaxcomp.analysis.lookup_runs import HELDOUT, means, percent, reruns, spread, spread_by, variance_share
-from jaxcomp.analysis.stats import share
+from jaxcomp.analysis.lookup_runs import HELDOUT, means, percent, reruns, spread, spread_by
+from jaxcomp.analysis.stats import share, variance_share
 
 HERE = Path(__file__).parent
 

@@ -64,7 +64,7 @@ def claims(agent: str, runs: pd.DataFrame) -> Iterator[Claim]:
 
 def examples() -> Plot:
     figure, axes = panels(2, 3, sharex=True, sharey=True)
-    for rule, row, seed in zip(RULES, axes.reshape(2, 3), (3, 1), strict=True):
+    for rule, row, seed in zip(RULES, axes.reshape(2, 3), (7, 1), strict=True):
         env = CompositionalBandit(rule)
         means = np.array(jax.jit(env.draw)(jax.random.PRNGKey(seed), env.default_params).means)
         for ax, values, name, colour in zip(row, means, ("linear", "periodic", rule), COLOURS, strict=False):
@@ -85,12 +85,14 @@ def regret_curves(agents: dict[str, pd.DataFrame]) -> Plot:
     lines = {}
     for ax, rule, letter in zip(axes, RULES, "ab", strict=True):
         ax.axhline(CHANCE[rule], color=COLOURS[-1], linestyle=":", linewidth=1)
-        for (agent, runs), colour, marker in zip(agents.items(), COLOURS, "os^", strict=False):
+        for index, (agent, runs) in enumerate(agents.items()):
+            colour, marker = COLOURS[index], "os^"[index]
+            trials = np.arange(1, 6) + 0.1 * (index - (len(agents) - 1) / 2)  # or the markers hide each other
             for curriculum, cell in runs[runs.rule == rule].groupby("curriculum"):
                 label = f"{agent}, {'with' if curriculum else 'no'} curriculum"
                 style = {"color": colour, "marker": marker, "linestyle": DASHES[not curriculum], "capsize": 2}
                 style |= {"markersize": 5, "markerfacecolor": colour if curriculum else "white"}
-                lines[label] = ax.errorbar(range(1, 6), cell[TRIALS].mean(), cell[TRIALS].sem(), **style)
+                lines[label] = ax.errorbar(trials, cell[TRIALS].mean(), cell[TRIALS].sem(), **style)
         ax.set(
             title=f"({letter}) {rule.capitalize()}", xlabel="Trial of the final sub-task", xticks=range(1, 6)
         )
@@ -131,7 +133,7 @@ def first_regret(runs: pd.DataFrame, combinations: list[str]) -> stats.Estimate:
 
 def withheld(runs: pd.DataFrame, others: dict[str, pd.DataFrame]) -> Table:
     rows = []
-    for (rule, names), cell in runs.groupby(["rule", "withheld"]):
+    for (rule, names), cell in runs.groupby(["rule", "withhold"]):
         held = names.split("+")
         row = {"rule": rule, "withheld": names, "runs": len(cell)}
         row["on the rest"] = first_regret(cell, [name for name in COMBINATIONS if name not in held]).text()

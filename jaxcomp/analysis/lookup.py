@@ -8,9 +8,9 @@ import pandas as pd
 
 import jaxcomp
 from jaxcomp.analysis import lookup_figures as figures
-from jaxcomp.analysis.lookup_runs import Runs, extremes, percent, reruns, spread, spread_by, variance_share
+from jaxcomp.analysis.lookup_runs import Runs, extremes, percent, reruns, spread, spread_by
 from jaxcomp.analysis.sections import Claim, Plot, Section, Table
-from jaxcomp.analysis.stats import Estimate, difference, mean, share
+from jaxcomp.analysis.stats import Estimate, difference, mean, share, share_difference, variance_share
 from jaxcomp.tasks.lookup import OUTPUTS, Lookup
 from jaxcomp.tasks.tokens import NO_TARGET
 
@@ -61,7 +61,7 @@ def _picked(study: Study) -> str:
     search, seeds = study["search"], set(reruns(study["initialisation"].frame))
     if np.isfinite(search.column()).sum() > 1 and seeds == set(extremes(search.frame)):
         return "the search's best and worst"
-    return "arbitrary seeds, not the search's best and worst"
+    return "other seeds than the search's best and worst"
 
 
 def _claims(study: Study) -> Iterator[Claim]:
@@ -90,9 +90,9 @@ def _claims(study: Study) -> Iterator[Claim]:
     )
     yield held_out("random-codes", "Random task codes give a low baseline", 0.03, 0.06)
     yield unchanged("shuffled-codes", "Shuffling the codes changes nothing")
-    gain = difference(composed.column() > 0.9, _reference(study, composed) > 0.9)
+    gain = share_difference(composed.column() > 0.9, _reference(study, composed) > 0.9)
     text = "Without atomic tasks, more runs pass 90% (share less the search's)"
-    yield claim("composed-only", text, "more", gain, 1e-6, np.inf)
+    yield claim("composed-only", text, "more", gain, 0, np.inf)
     explained = variance_share(list(reruns(study["initialisation"].frame).values()))
     text = f"The initialisation has no effect (its share of the variance; {_picked(study)})"
     yield claim("initialisation", text, "none", explained, -np.inf, 0.1)

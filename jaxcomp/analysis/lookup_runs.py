@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from jaxcomp.analysis.stats import RESAMPLES, Estimate, mean, share
+from jaxcomp.analysis.stats import Estimate, mean, share
 from jaxcomp.sweep.results import load, settings
 
 HELDOUT = "heldout_accuracy"
@@ -47,7 +46,7 @@ class Runs(NamedTuple):
 def percent(estimate: Estimate) -> str:
     """A share and its interval, cut to the possible range."""
     if np.isfinite(estimate.low):
-        estimate = estimate._replace(low=max(estimate.low, 0), high=min(estimate.high, 1))
+        estimate = estimate._replace(low=max(estimate.low, 0))
     return estimate.text(percent=True)
 
 
@@ -92,20 +91,3 @@ def reruns(frame: pd.DataFrame) -> dict[int, np.ndarray]:
         return {}
     fresh = frame[frame["seed"] != frame["init_seed"]].dropna(subset=HELDOUT)
     return {int(seed): runs[HELDOUT].to_numpy() for seed, runs in fresh.groupby("init_seed")}
-
-
-def variance_share(groups: Sequence[np.ndarray]) -> Estimate:
-    """The share of variance between groups beyond chance (epsilon squared). It can be negative."""
-    runs = sum(map(len, groups))
-    if len(groups) < 2 or min(map(len, groups)) < 2:
-        return Estimate(np.nan, -np.inf, np.inf, 0)
-
-    def epsilon(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
-        within = sum(sample.var(axis) * sample.shape[axis] for sample in samples) / (runs - len(samples))
-        total = np.concatenate(samples, axis).var(axis, ddof=1)
-        return (total - within) / np.maximum(total, 1e-12)
-
-    low, high = stats.bootstrap(
-        groups, epsilon, n_resamples=RESAMPLES, batch=100, method="percentile", rng=0
-    ).confidence_interval
-    return Estimate(float(epsilon(*groups)), float(low), float(high), runs)

@@ -1,11 +1,12 @@
 """Estimates over runs, each with a 95% interval."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import optimize, stats
 
 RESAMPLES = 2000
 
@@ -22,10 +23,14 @@ class Estimate(NamedTuple):
     def text(self, percent: bool = False) -> str:
         if not self.runs:
             return "no runs"
-        show = "{:.1%}".format if percent else "{:.3g}".format
-        if np.isinf(self.low):
-            return show(self.value)
-        return f"{show(self.value)} [{show(self.low)}, {show(self.high)}]"
+        ends = np.array([self.value, self.low, self.high])
+        if percent:
+            value, low, high = (f"{end:z.1%}" for end in ends.clip(-1, 1))
+        elif 1e-5 < (width := self.high - self.low) < 1e5:  # as many decimals as the interval can bear
+            value, low, high = (f"{end:z.{max(0, math.ceil(-math.log10(width / 4)))}f}" for end in ends)
+        else:
+            value, low, high = (f"{end:.3g}" for end in ends)
+        return value if np.isinf(self.low) else f"{value} [{low}, {high}]"
 
 
 def _finite(values: ArrayLike) -> tuple[np.ndarray, int]:
@@ -35,7 +40,10 @@ def _finite(values: ArrayLike) -> tuple[np.ndarray, int]:
 
 
 def bootstrap(values: ArrayLike, statistic: Callable[..., np.ndarray]) -> Estimate:
-    """A seeded percentile interval of `statistic(sample, axis=...)`. One run has no interval."""
+    """A seeded percentile interval of `statistic(sample, axis=...)`. One run has no interval.
+
+    A few runs' percentiles cover too little, so the interval is widened as Student's widens the normal one.
+    """
     sample, diverged = _finite(values)
     value = float(statistic(sample, axis=-1)) if len(sample) else np.nan
     if len(sample) < 2:
@@ -43,7 +51,9 @@ def bootstrap(values: ArrayLike, statistic: Callable[..., np.ndarray]) -> Estima
     low, high = stats.bootstrap(
         (sample,), statistic, n_resamples=RESAMPLES, batch=100, method="percentile", rng=0
     ).confidence_interval
-    return Estimate(value, float(low), float(high), len(sample), diverged)
+    n = len(sample)
+    wider = np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1) / stats.norm.ppf(0.975)
+    return Estimate(value, value + wider * (low - value), value + wider * (high - value), n, diverged)
 
 
 def iqm(values: ArrayLike) -> Estimate:
@@ -52,7 +62,7 @@ def iqm(values: ArrayLike) -> Estimate:
 
 
 def mean(values: ArrayLike) -> Estimate:
-    """The mean with Student's interval, which unlike the bootstrap's stays wide for a handful of runs."""
+    """The mean with Student's interval."""
     sample, diverged = _finite(values)
     if len(sample) < 2:
         return bootstrap(values, np.mean)
@@ -78,3 +88,31 @@ def difference(first: ArrayLike, second: ArrayLike) -> Estimate:
             _finite(first)[0], _finite(second)[0], equal_var=False
         ).confidence_interval()
     return Estimate(a.value - b.value, float(low), float(high), min(a.runs, b.runs), a.diverged + b.diverged)
+
+
+def share_difference(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """The share of `first` less that of `second`, by Newcombe's rule on their exact intervals."""
+    a, b = share(first), share(second)
+    gap = a.value - b.value
+    down, up = np.hypot(a.value - a.low, b.high - b.value), np.hypot(a.high - a.value, b.value - b.low)
+    return Estimate(gap, gap - down, gap + up, min(a.runs, b.runs))
+
+
+def variance_share(groups: Sequence[np.ndarray]) -> Estimate:
+    """The share of variance between groups beyond chance (epsilon squared), with a noncentral F interval."""
+    if len(groups) < 2 or min(map(len, groups)) < 2:
+        return Estimate(np.nan, -np.inf, np.inf, 0)
+    runs = sum(map(len, groups))
+    between, within = len(groups) - 1, runs - len(groups)
+    noise = max(sum(group.var() * len(group) for group in groups), 1e-12)
+    ratio = max(np.concatenate(groups).var() * runs - noise, 0) / between / (noise / within)
+    ratio = min(ratio, 1e6)  # groups with no noise at all
+
+    def end(chance: float) -> float:
+        def excess(share: float) -> float:
+            return stats.ncf.cdf(ratio, between, within, runs * share / (1 - share)) - chance
+
+        most = 0.999
+        return 0.0 if excess(0) <= 0 else 1.0 if excess(most) >= 0 else optimize.brentq(excess, 0, most)
+
+    return Estimate(max(ratio - 1, 0) / (ratio + within / between), end(0.975), end(0.025), runs)

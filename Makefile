@@ -7,6 +7,7 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 EXTRAS := dev$(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo ,cuda)
 READY := .venv/ready-$(EXTRAS)
 BIN := .venv/bin
+PEOPLE := $(if $(HUMAN_DATA),--human-data "$(HUMAN_DATA)")
 
 .PHONY: install reproduce test lint bench soak scale-check test-slurm cuda-check gpu-check
 
@@ -19,8 +20,7 @@ $(READY): pyproject.toml constraints.txt
 	@touch $@
 
 reproduce: $(READY)
-	$(BIN)/jaxcomp reproduce --scale $(SCALE) --out "$(OUT)" $(if $(HUMAN_DATA),--human-data "$(HUMAN_DATA)") \
-		$(addprefix --slurm ,$(SLURM))
+	$(BIN)/jaxcomp reproduce --scale $(SCALE) --out "$(OUT)" $(PEOPLE) $(addprefix --slurm ,$(SLURM))
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile

@@ -7,13 +7,14 @@ from jaxcomp.errors import SweepError, UsageError
 from jaxcomp.sweep import sweep
 
 if TYPE_CHECKING:
-    from jaxcomp.protocol import Learner, static, traced
+    from jaxcomp.protocol import Keys, Learner, static, traced
     from jaxcomp.sweep.results import load, load_curves
     from jaxcomp.sweep.weights import restore
     from jaxcomp.tasks.tokens import Episode, TokenTask
 
 __all__ = [
     "Episode",
+    "Keys",
     "Learner",
     "SweepError",
     "TokenTask",
@@ -29,6 +30,7 @@ __all__ = [
 # Imported on first use, so that `--help`, `status` and `results` never wait for JAX.
 _HOMES = {
     "Episode": "tasks.tokens",
+    "Keys": "protocol",
     "Learner": "protocol",
     "TokenTask": "tasks.tokens",
     "load": "sweep.results",

@@ -1,9 +1,10 @@
 """The learner protocol: all that the sweep knows about what it trains."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 
 from jaxcomp.errors import KernelUnavailable
@@ -12,6 +13,8 @@ State = Any
 Metrics = Mapping[str, jax.Array]
 # (learners, states, steps) -> states, each with a leading axis of runs. A run given 0 steps is left as it is.
 Kernel = Callable[[Any, State, jax.Array], State]
+# The type of a setting that says where data lie. `restore` can be told that they have moved.
+Location = Annotated[str, "location"]
 
 
 def static(default: Any, *, low: float | None = None, high: float | None = None) -> Any:
@@ -40,6 +43,12 @@ class Config(struct.PyTreeNode):
 
     def check(self) -> None:
         """Raise `UsageError` if the settings cannot work. Runs on plain values, before any work."""
+
+
+def has_nan(tree: Any) -> jax.Array:
+    """Whether any leaf holds a NaN. Typed random keys cannot, and refuse to be asked."""
+    leaves = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.inexact)]
+    return jnp.array([jnp.isnan(leaf).any() for leaf in leaves], bool).any()
 
 
 class Keys(NamedTuple):
@@ -73,7 +82,7 @@ class Learner(Config):
         raise NotImplementedError(f"{type(self).__name__} needs an `evaluate` method")
 
     def weights(self, state: State) -> Any:
-        """The part of the final state that is worth keeping."""
+        """The part of the final state that is worth keeping. A NaN in it marks the run as diverged."""
         return state
 
     def model(self, weights: Any) -> Any:

@@ -18,7 +18,7 @@ from jaxcomp.sweep.store import Folder
 
 ABOUT = {
     "smoke": "Smoke scale: a few steps of some experiments, in under 3 minutes. Its numbers mean nothing.",
-    "laptop": "Laptop scale: few runs, some of them shortened, in an estimated 30 minutes on 2 cores.",
+    "laptop": "Laptop scale: few runs, some of them shortened, in under 30 minutes on 2 cores.",
     "paper": "Paper scale: the papers' full numbers of runs, at full length.",
 }
 SEARCH, RERUNS = "lookup-search", "lookup-initialisation"
@@ -46,7 +46,10 @@ def _ready(job: Job, planned: list[Job]) -> Job | None:
     search = next(other for other in planned if other.experiment.name == SEARCH)
     if not search.is_done():
         return None
-    return Job(job.experiment.override(grid={"init_seed": extremes(load(search.out))}), job.out)
+    # Reruns that have begun keep their seeds, even if the search has been widened since.
+    folder = Folder(job.out)
+    grid = {"init_seed": extremes(load(search.out))} if folder.is_new() else folder.plan().grid
+    return Job(job.experiment.override(grid=grid), job.out)
 
 
 def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[str, str]) -> Path | None:

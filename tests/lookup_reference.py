@@ -55,7 +55,7 @@ def reference(learner, state, updates):
         rate = learner.learning_rate
         if first > total * (1 - learner.anneal_fraction):
             rate *= (total - first) / (total * learner.anneal_fraction)
-        decay = learner.weight_decay if first >= learner.decay_from else 0.0
+        decay = learner.weight_decay if first >= learner.weight_decay_from else 0.0
         episodes = pick(drawn, slice(first, first + size))
         value, gradient, weights, moments = _update(learner, weights, stale, moments, episodes, rate, decay)
         history.append((value, gradient, weights))

@@ -93,7 +93,7 @@ def test_a_new_family_and_rule_are_one_function_each(monkeypatch):
 
 
 def test_training_never_draws_a_withheld_combination_and_evaluation_does():
-    task = Bandit(withheld="rising-even+falling-odd")
+    task = Bandit(withhold="rising-even+falling-odd")
     reset = jax.vmap(lambda key: [task.reset(key, training)[1].task for training in (True, False)])
     training, evaluation = quick(reset)(jax.random.split(KEY, 1000))
     linear, periodic, _ = np.array(training.means).transpose(1, 0, 2)
@@ -126,9 +126,9 @@ def test_metrics_are_the_regrets_of_the_final_subtask():
     ("settings", "message"),
     [
         ({"rule": "changepoint"}, "Did you mean 'change-point'"),
-        ({"withheld": "rising"}, "Unknown combination"),
-        ({"withheld": "+".join(COMBINATIONS)}, "every combination"),
-        ({"withheld": "falling-even", "max_slope": 0.0}, "Flat functions"),
+        ({"withhold": "rising"}, "Unknown combination"),
+        ({"withhold": "+".join(COMBINATIONS)}, "every combination"),
+        ({"withhold": "falling-even", "max_slope": 0.0}, "Flat functions"),
         ({"min_intercept": 9.0}, "above max_intercept"),
     ],
 )

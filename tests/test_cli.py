@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import jax
 import jax.numpy as jnp
 import pandas as pd
 import pytest
@@ -82,6 +83,7 @@ def test_reading_commands_do_not_import_jax(tmp_path):
         ("--grid width=", "whole number"),
         ("--grid keep_weights=all,none", "whole sweep"),
         ("--set keep_weights=3", "best_by"),
+        ("--set best_by=movd", "Did you mean 'moved'?"),
         ("--set keep_weights=some", "'all' or 'none' or a whole number"),
         ("--set length=1000000", "Set evaluate_every to 100"),
         ("--seeds 0", "empty"),
@@ -126,6 +128,8 @@ def test_bad_flags_are_refused_before_any_work(refused, tmp_path, flags, message
         ('learner = "test_cli:HidesMethod"', "'model' is taken"),
         ('learner = "supervised"\ntask = "jaxcomp:TokenTask"', "TokenTask needs"),
         ('learner = "test_cli:TracedLength"', "static settings"),
+        ('learner = "supervised"\ntask = "test_cli:Clashing"', "Rename that setting in Clashing"),
+        ('learner = "a2c"\ntask = "gymnax"', "needs the setting `environment`"),
     ],
 )
 def test_bad_files_are_refused_before_any_work(refused, tmp_path, text, message):
@@ -163,6 +167,10 @@ class HidesMethod(Walk):
     model: str = jaxcomp.static("gru")
 
 
+class Clashing(jaxcomp.TokenTask):
+    batch_size: int = jaxcomp.static(4)
+
+
 class TracedLength(Walk):
     @property
     def steps(self):
@@ -193,9 +201,16 @@ def test_unusable_folders_are_refused(refused, tmp_path, monkeypatch):
     assert "not a folder" in refused("run", WALK, "--out", tmp_path / "file" / "out")
     assert "no sweep.json" in refused("run", WALK, "--out", tmp_path)
     assert "holds no sweep" in refused("status", tmp_path)
+    jaxcomp.sweep(WALK, tmp_path / "inner")
+    assert f"such as {tmp_path / 'inner'}" in refused("status", tmp_path)
     assert "Did you mean 'lookup-search'?" in refused("run", "lookup-serch", "--out", tmp_path / "out")
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
     assert "not writable" in refused("run", WALK, "--out", tmp_path / "out")
+
+
+def test_built_in_learners_refuse_64_bits(refused, tmp_path):
+    with jax.enable_x64():
+        assert "JAX_ENABLE_X64" in refused("run", "lookup-search", "--out", tmp_path)
 
 
 def test_a_module_hidden_by_its_namesake_is_refused(refused, tmp_path):

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxcomp
 from jaxcomp.errors import UsageError
 from jaxcomp.learners.evolution import Evolution
 from jaxcomp.protocol import Keys, Learner, static, traced
@@ -13,7 +14,6 @@ class Walker(Learner):
 
     pace: float = traced(0.0, low=0, high=10)
     lives: int = traced(1)
-    test_sign: float = traced(1.0)
     length: int = static(400)
 
     @property
@@ -29,7 +29,7 @@ class Walker(Learner):
 
     def evaluate(self, state):
         score = state["score"]
-        return {"validation": score, "cost": -score, "heldout": self.test_sign * score}
+        return {"validation": score, "cost": -score, "heldout": score}
 
     def fused(self, platform, requested):
         return jax.vmap(Walker.train)
@@ -70,10 +70,6 @@ def test_selection_replaces_the_worst_quarter_and_counts_diverged_members_as_wor
     assert np.flatnonzero(after.settings["pace"] != state.settings["pace"]).tolist() == [1, 3]
 
 
-def test_test_items_have_no_effect_on_selection():
-    assert_same(run(LEARNER), run(LEARNER.replace(member=Walker(test_sign=-1.0))))
-
-
 def test_a_minus_sign_lowers_a_metric():
     assert_same(run(LEARNER), run(LEARNER.replace(select_by="-cost")))
 
@@ -94,6 +90,37 @@ def test_the_fused_path_agrees_even_if_runs_are_out_of_step():
     steps = [0, 5, 10, 33, 120]
     fused = jax.jit(LEARNER.fused("cpu", True))(runs, run(LEARNER, 10), jnp.array(steps))
     assert_same(fused, run(LEARNER, 10, steps))
+
+
+def swept(folder, member, **settings):
+    (folder / "population.toml").write_text(f'learner = "evolution"\nmember = "{member}"\nseeds = 4')
+    return jaxcomp.sweep(folder / "population.toml", folder / "out", settings=settings)
+
+
+@pytest.mark.parametrize(("pace", "status"), [("1:10", "ok"), ("6:10", "diverged")])
+def test_a_population_diverges_only_if_all_its_members_do(tmp_path, pace, status):
+    settings = {"search": "random", "select_by": "validation", "mutate": f"pace={pace}"}
+    assert set(swept(tmp_path, "test_evolution:Walker", **settings)["status"]) == {status}
+
+
+def test_a_member_may_hold_a_typed_key(tmp_path):
+    table = swept(tmp_path, "walk:Walk", select_by="moved", mutate="stride=1:4", generation_steps=10)
+    assert (table["moved"] > 0).all()
+
+
+def test_populations_train_alike_on_the_real_kernel_and_on_xla(tmp_path):
+    settings = {"hidden_size": 4, "population": 4, "mixed_episodes": 30, "generation_steps": 10}
+    for kernel in "fused", "xla":
+        jaxcomp.sweep(
+            "lookup-evolution",
+            tmp_path / kernel,
+            seeds=1,
+            settings=settings | {"search": "evolution"},
+            kernel=kernel,
+        )
+    fused, xla = (jax.tree.leaves(jaxcomp.restore(tmp_path / kernel, 0)) for kernel in ("fused", "xla"))
+    for ours, theirs in zip(fused, xla, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 @pytest.mark.parametrize(

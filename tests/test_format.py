@@ -9,7 +9,11 @@ from flax import nnx
 from pandas.testing import assert_frame_equal
 
 import jaxcomp
-from jaxcomp.sweep.engine import Engine
+from jaxcomp.registry import NAMES
+from jaxcomp.sweep import arrays
+from jaxcomp.sweep.engine import Engine, state_shapes, unwrap
+from jaxcomp.sweep.experiment import Experiment
+from jaxcomp.sweep.job import Job
 from jaxcomp.sweep.results import status
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -40,3 +44,24 @@ def test_format_1_reads_and_resumes(tmp_path, monkeypatch):
         models = (jaxcomp.restore(folder, seed, weight_decay=0.02) for folder in (old, tmp_path / "new"))
         for ours, fresh in zip(*(jax.tree.leaves(nnx.state(model)) for model in models), strict=True):
             np.testing.assert_allclose(ours, fresh, atol=1e-3)  # another machine rounds otherwise
+
+
+def saved(name):
+    """A line for each array that a checkpoint or the weights of this experiment hold."""
+    learner = Job(Experiment.read(name), Path("unused")).prepare()[1][0].learner
+    state = state_shapes(learner)
+    return [
+        f"{name} {kind} {key} {leaf.dtype}{list(leaf.shape)}"
+        for kind, tree in (("checkpoint", state), ("weights", jax.eval_shape(learner.weights, state)))
+        for key, leaf in arrays.flatten(jax.eval_shape(unwrap, tree)).items()
+    ]
+
+
+def test_every_learner_saves_what_format_1_saved():
+    """Many of these names come from Flax and Optax, so an upgrade alone could change them."""
+    pinned = (FIXTURES / "format-1-states.txt").read_text().splitlines()
+    names = {line.split()[0] for line in pinned}
+    assert sorted(line for name in names for line in saved(name)) == pinned
+    assert {Experiment.read(name).parts["learner"] for name in names} == {
+        name for name, home in NAMES.items() if ".learners." in home
+    }

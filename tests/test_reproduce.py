@@ -8,6 +8,7 @@ import jaxcomp
 from jaxcomp import reproduce
 from jaxcomp.analysis.lookup_runs import extremes
 from jaxcomp.sweep import slurm
+from jaxcomp.sweep.execute import execute
 from jaxcomp.sweep.experiment import Experiment
 from jaxcomp.sweep.job import Job
 
@@ -38,13 +39,20 @@ def test_it_estimates_trains_reruns_the_extremes_and_reports(tiny, tmp_path, cap
     assert said.index("In all about") < said.index("[1/2]")
     picked = extremes(jaxcomp.load(tmp_path / reproduce.SEARCH))
     assert set(jaxcomp.load(tmp_path / reproduce.RERUNS)["init_seed"]) == set(picked)
-    assert "best and worst" in page and "arbitrary seeds" not in page and "shortened runs" in page
+    assert "best and worst" in page and "other seeds" not in page and "shortened runs" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
     assert {path.suffix for path in tmp_path.glob("figures/lookup-figures-8-9.*")} == {".png", ".pdf"}
 
     tables = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/results/*")}
     assert reproduce.reproduce(tmp_path, "paper", None, {}).read_text() == page
     assert tables == {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/results/*")}
+
+
+def test_reruns_that_have_begun_keep_their_seeds(tiny, tmp_path):
+    search, reruns = reproduce.jobs(tmp_path)
+    execute(search)
+    execute(Job(reruns.experiment.override(grid={"init_seed": [50, 51]}), reruns.out))
+    assert "other seeds" in reproduce.reproduce(tmp_path, "laptop", None, {}).read_text()
 
 
 def test_on_slurm_the_reruns_wait_for_the_search(tiny, tmp_path, monkeypatch):

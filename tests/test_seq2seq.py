@@ -9,7 +9,7 @@ from jaxcomp.protocol import Keys
 from jaxcomp.tasks.machine_tasks import END, PAD, MachineTasks
 
 LEARNER = Seq2Seq(task=MachineTasks(), hidden_size=48, full_focus=True, epochs=40, learning_rate=0.005)
-GUIDED = LEARNER.replace(guidance=10.0)
+GUIDED = LEARNER.replace(guidance_weight=10.0)
 train, evaluate = jax.jit(Seq2Seq.train), jax.jit(Seq2Seq.evaluate)
 
 

@@ -20,7 +20,7 @@ from jaxcomp.tasks.tokens import Episode, TokenTask
 
 UPDATES = 100
 TASK = Lookup(atomic_episodes=40, mixed_episodes=60)
-DECAYED = {"weight_decay": 0.1, "decay_from": 30, "anneal_fraction": 0.25}
+DECAYED = {"weight_decay": 0.1, "weight_decay_from": 30, "anneal_fraction": 0.25}
 
 
 class Delay(TokenTask):
@@ -38,7 +38,16 @@ class Delay(TokenTask):
         return {"test": jax.vmap(self.sample, (0, None))(jax.random.split(jax.random.PRNGKey(9), 200), 0)}
 
 
+class Echo(Delay):
+    """One step, with its answer due at once."""
+
+    def sample(self, key, episode_index):
+        inputs = jax.random.randint(key, (1,), 0, 5)
+        return Episode(inputs, 3 * inputs)
+
+
 LEARNERS = {
+    "echo": Supervised(task=Echo(), hidden_size=9, staleness=3),
     "paper": Supervised(task=TASK),
     "stale": Supervised(task=TASK, hidden_size=13, feedback="own", staleness=7),
     "stop": Supervised(task=TASK, hidden_size=16, sigmoid_size=16, stop_at_error=True, staleness=2),
@@ -112,7 +121,7 @@ def assert_follows_reference(name, advance):
         assert_close(last.weights, expected(name, False)[-1][2], 1e-4)
 
 
-@pytest.mark.parametrize("name", ["paper", "stale", "stop", "gaps", "batch"])
+@pytest.mark.parametrize("name", ["paper", "stale", "stop", "gaps", "echo", "batch"])
 def test_the_xla_path_follows_the_reference(name):
     assert_follows_reference(name, train)
 
@@ -121,7 +130,7 @@ def test_the_xla_path_follows_the_reference(name):
 @pytest.mark.parametrize(
     ("name", "build"),
     [
-        *((name, "native") for name in ("paper", "stale", "stop", "gaps", "staler")),
+        *((name, "native") for name in ("paper", "stale", "stop", "gaps", "echo", "staler")),
         *((name, build) for name in ("paper", "stale") for build in ("avx512", "16-lanes-on-avx2")),
         ("stale", "avx2"),
         ("paper", "avx2"),
@@ -179,7 +188,7 @@ def test_each_split_is_scored_on_its_own_episodes_whatever_their_length():
     class Uneven(Delay):
         def splits(self):
             return {
-                "short": Episode(np.array([[1], [2]]), np.array([[3], [0]])),
+                "short": Episode(np.array([[1], [2]]), np.array([[3], [0]], np.uint8)),
                 "long": Episode(
                     np.ones((4, 3), int), np.array([[3, -1, 3], [3, 3, 0], [0, 3, 3], [0, 0, 0]])
                 ),
@@ -193,8 +202,10 @@ def test_each_split_is_scored_on_its_own_episodes_whatever_their_length():
 
 @needs_compiler
 def test_a_nan_reaches_the_state():
-    state = fused("stale")(LEARNERS["stale"].replace(learning_rate=float("inf")), initial("stale"), 20)
-    assert np.isnan(state.weights.lstm).any()
+    state = initial("stale")
+    weights = state.weights._replace(lstm=state.weights.lstm.at[-1, 0].set(np.nan))
+    state = fused("stale")(LEARNERS["stale"], state._replace(weights=weights), 1)
+    assert np.isnan(state.loss) and np.isnan(state.weights.output).any()
 
 
 def test_tokens_out_of_range_never_reach_a_kernel():
@@ -211,6 +222,11 @@ def test_every_product_has_the_stated_precision(precision, word):
     text = train.lower(LEARNERS["stale"].replace(precision=precision), initial("stale"), 1).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all(f"precision = [{word}, {word}]" in line for line in products)
+
+
+def test_weight_decay_that_never_starts_is_pointed_out():
+    with pytest.warns(UserWarning, match="no weight decay"):
+        Supervised(task=TASK, weight_decay=0.1, weight_decay_from=TASK.episodes).check()
 
 
 def test_what_cannot_work_is_refused():

@@ -10,13 +10,14 @@ from pandas.testing import assert_frame_equal
 from walk import WALK, Walk, snapshot
 
 import jaxcomp
-from jaxcomp.sweep import devices
+from jaxcomp.sweep import checkpoints, devices
 from jaxcomp.sweep.engine import Engine
 from jaxcomp.sweep.experiment import Experiment
 from jaxcomp.sweep.forecast import forecast
 from jaxcomp.sweep.job import Job
 from jaxcomp.sweep.plan import Span, union
 from jaxcomp.sweep.results import status, summary
+from jaxcomp.sweep.store import Folder
 
 GRID = {"stride": [1, 4], "length": [30, 15]}
 
@@ -81,6 +82,19 @@ def test_the_two_streams_have_their_own_seeds(tmp_path):
     start, moved = by_hand(2, 1, 30)
     assert set(same_start["start"]) == {start[0]} and same_start["moved"].nunique() > 1
     assert set(same_order["moved"]) == {moved} and same_order["start"].nunique() > 1
+
+
+def test_a_grid_may_mix_a_fixed_stream_with_the_runs_own(tmp_path):
+    table = jaxcomp.sweep(WALK, tmp_path, seeds=2, grid={"init_seed": ["none", 0]}, chunk=3)
+    assert list(table["start"]) == [by_hand(seed, 1, 0)[0][0] for seed in (0, 0, 0, 1)]
+
+
+def test_a_checkpoint_survives_new_and_reordered_metrics(tmp_path):
+    folder, span, state = Folder(tmp_path), Span(0, 0, 1), np.ones(1, np.float32)
+    folder.make()
+    checkpoints.save(folder, span, checkpoints.Checkpoint(5, state, [{"a/b.c": state, "loss": 2 * state}]))
+    (point,) = checkpoints.latest(folder, span, state[0], ["new", "loss", "a/b.c"]).curve
+    np.testing.assert_equal(point, {"new": [np.nan], "loss": [2], "a/b.c": [1]})
 
 
 def test_a_run_of_no_steps_is_evaluated(tmp_path):

@@ -91,8 +91,11 @@ def _policy(model: Any, env: CompositionalBandit, histories: Histories, seed: in
 class Sweep:
     """A folder of trained agents. Grid keys beyond the rule and the condition are its variants."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, functions: Path | None = None) -> None:
         plan = Folder(folder).plan()
+        self.moved: dict[str, Any] = (
+            {"functions": functions} if functions and "functions" in plan.settings else {}
+        )
         self.folder, self.name = folder, folder.resolve().name.removeprefix("people-")
         self.task, self.grid = plan.parts.get("task"), list(plan.grid)
         runs = load(folder).assign(**{k: v for k, v in plan.settings.items() if k not in plan.grid})
@@ -120,11 +123,12 @@ class Sweep:
     def _policy(self, runs: pd.DataFrame, env: CompositionalBandit, histories: Histories) -> np.ndarray:
         """Seeds are averaged, so that an agent gains nothing from having more of them to pick from."""
         each = runs[["seed", *self.grid]].to_dict("records")
-        return np.mean([_policy(restore(self.folder, **run), env, histories, run["seed"]) for run in each], 0)
+        models = [(restore(self.folder, **run, **self.moved), run["seed"]) for run in each]
+        return np.mean([_policy(model, env, histories, seed) for model, seed in models], 0)
 
 
-def read_sweeps(folders: Sequence[Path]) -> list[Sweep]:
-    sweeps, names = [Sweep(folder) for folder in folders], {*BUILT_IN, "people"}
+def read_sweeps(folders: Sequence[Path], functions: Path | None) -> list[Sweep]:
+    sweeps, names = [Sweep(folder, functions) for folder in folders], {*BUILT_IN, "people"}
     for sweep in sweeps:
         if sweep.name in names:
             raise UsageError(f"Two agents are named {sweep.name!r}. Rename the folder {sweep.folder}.")

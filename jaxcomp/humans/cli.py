@@ -66,7 +66,7 @@ def fit(
     from jaxcomp.humans import analysis, comparison, reading, regret, tables
     from jaxcomp.humans.agents import read_sweeps
 
-    sweeps = read_sweeps(agents or [])
+    sweeps = read_sweeps(agents or [], functions)
     study = regret.with_regret(reading.read_study(additive or [], change_point or []), functions, keep_all)
     tables.folder(out)
     _say(*analysis.account(study))

@@ -63,7 +63,7 @@ def _models(
     from jaxcomp.humans import agents, comparison  # JAX, which a report without people does not need
     from jaxcomp.learners.a2c import A2C
 
-    sweeps = agents.read_sweeps(folders)
+    sweeps = agents.read_sweeps(folders, functions)
     trained = {(run.rule, run.curriculum) for sweep in sweeps for run in sweep.runs.itertuples()}
     covered = [(person.rule, person.curriculum) in trained for person in study.people.itertuples()]
     study = study._replace(people=study.people.assign(included=study.people.included & np.array(covered)))
@@ -92,9 +92,8 @@ def _models(
 def section(out: Path, data: Path | None) -> Section:
     """`out` holds the experiments' folders, and `data` the files in `FILES`."""
     if data is None:
-        return Section(
-            TITLE, [f"People's data are not shipped. Put them in a folder and add --human-data DIR. {WHERE}"]
-        )
+        how = "Put them in a folder, and add HUMAN_DATA=DIR to make or --human-data DIR to jaxcomp."
+        return Section(TITLE, [f"People's data are not shipped. {how} {WHERE}"])
     result = analysis.analyse(_read(data))
     paper = pd.DataFrame(regressions.PAPER.values(), columns=["paper", "paper_standard_error"])
     table = result.coefficients.drop(columns="caveat").round(3).join(paper)

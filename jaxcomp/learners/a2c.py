@@ -48,7 +48,7 @@ class A2C(Learner):
 
     An episode longer than `unroll` steps is played in stretches: memory carries over, gradients do not.
     The entropy weight falls linearly from `entropy_weight` to 0. So does the learning rate, over the last
-    `cooldown` of training: at a constant rate the policy never settles.
+    `anneal_fraction` of training: at a constant rate the policy never settles.
     """
 
     cpu_batch: ClassVar[int] = 5
@@ -59,7 +59,7 @@ class A2C(Learner):
     hidden_size: int = static(48, low=1)
     unroll: int = static(100, low=1)
     learning_rate: float = traced(1e-3, low=0)
-    cooldown: float = traced(0.4, low=0, high=1)
+    anneal_fraction: float = traced(0.4, low=0, high=1)
     value_weight: float = traced(0.5, low=0)
     entropy_weight: float = traced(0.1, low=0)
     max_gradient_norm: float = traced(40.0, low=0)
@@ -174,7 +174,8 @@ class A2C(Learner):
     ) -> tuple:
         """The weights and the optimiser's state after one step."""
         updates, optimiser = self.optimiser.update(gradient, optimiser)
-        rate = jnp.minimum(1, (1 - first / max(self.episodes, 1)) / jnp.maximum(self.cooldown, 1e-9))
+        left = 1 - first / max(self.episodes, 1)
+        rate = jnp.minimum(1, left / jnp.maximum(self.anneal_fraction, 1e-9))
         return optax.tree.add_scale(weights, rate, updates), optimiser
 
     def update(self, state: State, first: jax.Array) -> State:

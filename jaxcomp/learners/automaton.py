@@ -50,7 +50,7 @@ class Automaton(Learner):
     state_episodes: int = static(1_000_000, low=0, high=10**9)
     atomic_episodes: int = static(1_000_000, low=0, high=10**9)
     learning_rate: float = traced(3e-3, low=0)
-    readout_rate: float = traced(1e-2, low=0)
+    readout_learning_rate: float = traced(1e-2, low=0)
     readout_noise: float = traced(0.02, low=0)
     """The deviation of noise on the hidden state in the second phase. It buys the read-out a margin."""
 
@@ -122,7 +122,9 @@ class Automaton(Learner):
             return optax.softmax_cross_entropy_with_integer_labels(logits, target).sum()
 
         key = jax.random.fold_in(state.key, 1)
-        return _descend(state.readout, loss, draw, key, steps, self.atomic_episodes, self.readout_rate)
+        return _descend(
+            state.readout, loss, draw, key, steps, self.atomic_episodes, self.readout_learning_rate
+        )
 
     def evaluate(self, state: State) -> Metrics:
         inputs, targets, rows = self.task.items

@@ -60,7 +60,7 @@ class BoundedA2C(A2C):
 
     batch_size: int = static(32, low=1)
     learning_rate: float = traced(3e-3, low=0)
-    cooldown: float = traced(0.2, low=0, high=1)
+    anneal_fraction: float = traced(0.2, low=0, high=1)
     budget: float = traced(1000.0, low=1)
 
     def unflatten(self, flat: jax.Array) -> Weights:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcomp.errors import UsageError, unknown
-from jaxcomp.protocol import Config, Kernel, Keys, Learner, Metrics, State, part, static
+from jaxcomp.protocol import Config, Kernel, Keys, Learner, Metrics, State, has_nan, part, static
 
 REDRAW = 0.25  # the chance that a mutation draws a setting afresh: the only way to leave zero
 FACTOR = 1.5  # otherwise it multiplies or divides the setting by this
@@ -47,7 +47,7 @@ class Evolution(Learner):
                 raise UsageError(f"The range {low}:{high} in `mutate` is more than {name} allows. Narrow it.")
         metric, key = self.select_by.removeprefix("-"), jnp.zeros(2, jnp.uint32)
         metrics = jax.eval_shape(lambda: self.member.evaluate(self.member.init(Keys(key, key))))
-        if metric.startswith("heldout"):
+        if metric.startswith(("heldout", "test")):
             raise UsageError(f"{metric} is measured on test items. Set select_by to a validation metric.")
         if metric not in metrics:
             raise UsageError(
@@ -110,9 +110,7 @@ class Evolution(Learner):
         """Each member's metrics, and its fitness, which is lowest if it has diverged."""
         metrics = jax.vmap(type(self.member).evaluate)(self.members(state.settings), state.members)
         fitness = metrics[self.select_by.removeprefix("-")] * (-1 if self.select_by.startswith("-") else 1)
-        broken = jnp.isnan(fitness)
-        for leaf in jax.tree.leaves(state.members):
-            broken |= jnp.isnan(leaf).reshape(self.population, -1).any(1)
+        broken = jax.vmap(has_nan)((fitness, state.members))
         return metrics, jnp.where(broken, -jnp.inf, fitness)
 
     def select(self, state: Population) -> Population:

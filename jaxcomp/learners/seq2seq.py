@@ -24,7 +24,7 @@ class State(NamedTuple):
 class Seq2Seq(Learner):
     """AdamW on the `train` split, at a rate that falls linearly to zero.
 
-    A step is one batch; `guidance` weighs the loss on attention.
+    A step is one batch; `guidance_weight` weighs the loss on attention.
     """
 
     task: MachineTasks = part("machine-tasks")
@@ -36,15 +36,15 @@ class Seq2Seq(Learner):
     batch_size: int = static(8, low=1, high=4096)
     learning_rate: float = traced(1e-3, low=0)
     weight_decay: float = traced(0.0, low=0)
-    guidance: float = traced(0.0, low=0)
+    guidance_weight: float = traced(0.0, low=0)
 
     def check(self) -> None:
         for item in self.task.items()["train"]:
-            if self.guidance and not item.attention:
+            if self.guidance_weight and not item.attention:
                 raise UsageError(
                     f"The training row '{' '.join(item.source)}' does not show where to attend, as its "
                     "target is not the input and then one result a table. "
-                    "Add an attention column, or set guidance=0."
+                    "Add an attention column, or set guidance_weight=0."
                 )
 
     @property
@@ -79,11 +79,11 @@ class Seq2Seq(Learner):
         return State(params, self.optimiser.init(params), keys.order, jnp.int32(0))
 
     def loss(self, params: nnx.State, batch: Sentences) -> jax.Array:
-        """The mean over target tokens of the output's cross-entropy plus `guidance` times the attention's."""
+        """The mean over target tokens of the output's cross-entropy and the attention's, weighted."""
         logits, attention = _teacher_force(self.model(params), batch)
         output = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(batch.target, 0))
         attended = jnp.take_along_axis(attention, jnp.maximum(batch.attention, 0)[..., None], -1)[..., 0]
-        return jnp.mean(output - self.guidance * attended, where=batch.target != PAD)
+        return jnp.mean(output - self.guidance_weight * attended, where=batch.target != PAD)
 
     def train(self, state: State, steps: jax.Array) -> State:
         data = jax.tree.map(jnp.asarray, self.task.corpus().split("train"))

@@ -1,5 +1,6 @@
 """Supervised learning of a token task by the lookup paper's network, with Adam."""
 
+import warnings
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
@@ -43,7 +44,7 @@ class Supervised(Learner):
     """The rate falls linearly to zero over this last fraction of the run. 0 keeps it constant."""
     weight_decay: float = traced(0.0, low=0)
     """Decoupled, as in `optax.adamw`, on all parameters."""
-    decay_from: int = traced(0, low=0, high=2**31 - 1)
+    weight_decay_from: int = traced(0, low=0, high=2**31 - 1)
     """The first episode with weight decay."""
     batch_size: int = static(1, low=1, high=65_536)
     feedback: Literal["teacher", "own"] = static("teacher")
@@ -61,6 +62,8 @@ class Supervised(Learner):
             raise UsageError(f"The supervised learner needs a TokenTask, and {name} is not one.")
         if not type(self.task).__module__.startswith("jaxcomp."):  # ours have tests, and this compiles
             check_tokens(self.task)
+        if self.weight_decay and self.weight_decay_from >= self.steps > 0:
+            warnings.warn("The run ends before weight_decay_from, so it has no weight decay.", stacklevel=1)
         if 0 < self.steps < self.batch_size:
             raise UsageError(
                 f"batch_size={self.batch_size} exceeds the run's {self.steps} episodes. Lower it."
@@ -89,7 +92,7 @@ class Supervised(Learner):
         """The learning rate and the weight decay of the update that starts at `episode`."""
         left = (self.steps - episode) / jnp.maximum(self.anneal_fraction * self.steps, 1)
         factor = jnp.where(self.anneal_fraction > 0, jnp.clip(left, 0, 1), 1)
-        return self.learning_rate * factor, jnp.where(episode >= self.decay_from, self.weight_decay, 0)
+        return self.learning_rate * factor, jnp.where(episode >= self.weight_decay_from, self.weight_decay, 0)
 
     def update(self, state: TrainState, episodes: Episode) -> TrainState:
         """One step of Adam on a batch of episodes."""

@@ -53,7 +53,7 @@ def disagreement(
     # The user's rates may be too small to show an error. Runs start at the beginning, just before the stale
     # weights are refreshed, and at the end of the curriculum.
     probe = learner.replace(
-        learning_rate=1e-3, anneal_fraction=0.0, weight_decay=1.0, decay_from=0, precision="float32"
+        learning_rate=1e-3, anneal_fraction=0.0, weight_decay=1.0, weight_decay_from=0, precision="float32"
     )
     firsts = np.resize([0, learner.staleness - episodes // 2, learner.steps - episodes], runs).clip(0)
     probes = jax.tree.map(lambda value: jnp.full(runs, value), probe)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 
@@ -23,10 +24,14 @@ def _step(path: Path) -> int:
     return int(path.name.partition("@")[2])
 
 
+def _curve_key(metric: str) -> str:
+    return f"curve.{quote(metric, safe='')}"  # it becomes a folder's name
+
+
 def save(folder: Folder, span: Span, checkpoint: Checkpoint) -> None:
     flat = arrays.flatten(checkpoint.state)
-    for index, name in enumerate(checkpoint.curve[0] if checkpoint.curve else ()):
-        flat[f"curve.{index}"] = np.stack([point[name] for point in checkpoint.curve], axis=1)
+    for name in checkpoint.curve[0] if checkpoint.curve else ():
+        flat[_curve_key(name)] = np.stack([point[name] for point in checkpoint.curve], axis=1)
     path = folder.path / "checkpoints" / f"{span.name}@{checkpoint.step}"
     if not path.exists():
         arrays.save(folder, path, flat)
@@ -44,9 +49,11 @@ def latest(folder: Folder, span: Span, shapes: Any, metrics: list[str]) -> Check
         rows = {
             name: value[span.start - whole.start : span.stop - whole.start] for name, value in flat.items()
         }
-        points = rows["curve.0"].shape[1] if "curve.0" in rows else 0
+        points = max((value.shape[1] for key, value in rows.items() if key.startswith("curve.")), default=0)
+        unknown = np.full((span.size, points), np.nan, np.float32)  # a metric newer than the checkpoint
         curve = [
-            {name: rows[f"curve.{i}"][:, point] for i, name in enumerate(metrics)} for point in range(points)
+            {name: rows.get(_curve_key(name), unknown)[:, point] for name in metrics}
+            for point in range(points)
         ]
         return Checkpoint(_step(path), arrays.unflatten(rows, shapes, span.size), curve)
     return None

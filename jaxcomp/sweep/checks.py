@@ -4,6 +4,7 @@ import traceback
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def length(learner: Learner) -> None:
         # Under tracing, a length that depends on a traced setting shows itself.
         found: list[Any] = []
         jax.eval_shape(lambda traced: found.append(traced.steps), learner)
-    if not (isinstance(found[0], int) and 0 <= found[0] < 2**31):
+    if not (isinstance(found[0], Integral) and 0 <= int(found[0]) < 2**31):
         raise UsageError(
             f"A run of {type(learner).__name__} has {found[0]} steps. "
             f"That must be a whole number from 0 to {2**31 - 1:,} that follows from static settings."

@@ -4,7 +4,8 @@ import math
 import os
 import platform
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import distributions
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -69,9 +70,11 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def provenance() -> dict[str, Any]:
     packages = ("jaxcomp", "jax", "jaxlib", "flax", "optax", "gymnax", "tinygp", "orbax-checkpoint", "numpy")
+    # A checkout can run without being installed.
+    versions = {name: found.version for name in packages for found in islice(distributions(name=name), 1)}
     device = jax.local_devices()[0]
     return {
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in packages}},
+        "versions": {"python": platform.python_version(), **versions},
         "system": f"{platform.system()} {platform.machine()}",
         "platform": device.platform,
         "device": device.device_kind,

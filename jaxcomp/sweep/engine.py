@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxcomp.protocol import Kernel, Keys, Learner, State
+from jaxcomp.protocol import Kernel, Keys, Learner, State, has_nan
 
 
 class Batch(NamedTuple):
@@ -96,7 +96,7 @@ class Engine:
         )
 
     def evaluate(self, batch: Batch, state: State) -> dict[str, np.ndarray]:
-        """Each run's metrics. Those of a run whose state holds a NaN are all NaN."""
+        """Each run's metrics. Those of a run whose weights hold a NaN are all NaN."""
         return self.fetch(self._evaluate(batch.learners, state), batch)
 
     def weights(self, batch: Batch, state: State) -> Any:
@@ -143,8 +143,8 @@ class Engine:
     @cached_property
     def _evaluate(self) -> Any:
         def one(learner: Learner, state: State) -> OrderedDict[str, jax.Array]:
-            broken = jnp.any(jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(state)]))
-            metrics = learner.evaluate(wrap(state, self.like))
+            state = wrap(state, self.like)
+            metrics, broken = learner.evaluate(state), has_nan(learner.weights(state))
             return OrderedDict(
                 (name, jnp.where(broken, jnp.nan, jnp.float32(x))) for name, x in metrics.items()
             )

@@ -57,9 +57,9 @@ class Group:
         for name in {"seed", "status", "step", *self.plan.grid}.intersection(self.metrics):
             raise UsageError(f"The metric '{name}' has the name of another column. Rename it.")
         best_by = self.plan.settings["best_by"].removeprefix("-")
-        if isinstance(self.plan.settings["keep_weights"], int) and best_by not in self.metrics:
+        if (best_by or isinstance(self.plan.settings["keep_weights"], int)) and best_by not in self.metrics:
             error = unknown("metric", best_by, self.metrics)
-            raise UsageError(f"Keeping the best runs needs a metric in 'best_by'. {error}")
+            raise UsageError(f"Ranking runs needs a metric in 'best_by'. {error}")
         self.points  # noqa: B018 (it checks itself)
 
     def kernel(self, choice: str) -> Kernel | None:

@@ -41,7 +41,7 @@ def _read(folder: Folder, kind: str, order: list[str]) -> pd.DataFrame:
             )
     if not tables:
         return pd.DataFrame(columns=["seed", "status", *plan.grid, *order[1:]])
-    frame = pa.concat_tables(tables, promote_options="default").to_pandas()
+    frame = pa.concat_tables(tables, promote_options="permissive").to_pandas()
     return frame.sort_values([*plan.grid, *order], ignore_index=True)
 
 

@@ -11,10 +11,11 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+import jax
 import numpy as np
 
 from jaxcomp.errors import UsageError, unknown
-from jaxcomp.protocol import Config, Learner
+from jaxcomp.protocol import Config, Learner, Location
 from jaxcomp.registry import NAMES
 from jaxcomp.sweep.checks import explained
 from jaxcomp.sweep.experiment import SEED_LIMIT, Experiment
@@ -33,12 +34,13 @@ class Setting:
     low: float | None = None
     high: float | None = None
     words: tuple[Any, ...] = ()
+    is_location: bool = False
 
     def parse(self, value: Any) -> Any:
         """`value`, which may be text from the command line, as this setting's type."""
         value = value.item() if isinstance(value, np.generic) else value
         for word in self.words:
-            if str(value) == str(word):
+            if str(value) == str(word) or {str(value), str(word)} == {"none", "None"}:
                 return word
         if self.kind is bool and str(value).lower() in ("true", "false"):
             return str(value).lower() == "true"
@@ -104,7 +106,8 @@ class Schema:
             raise UsageError(f"'{name}' cannot be the {role} here: it must be a subclass of {base.__name__}.")
         self.parts[role], self.classes[role] = name, cls
         hints = get_type_hints(cls)
-        for field in dataclasses.fields(self.classes[role]):
+        # Parts come last, so that a clash is blamed on the task and not on the learner that it plugs into.
+        for field in sorted(dataclasses.fields(cls), key=lambda field: "part" in field.metadata):
             if "part" in field.metadata:
                 self._add(
                     field.name, chosen.get(field.name, field.metadata["part"]), hints[field.name], chosen
@@ -170,6 +173,8 @@ def _reserved(cls: type) -> set[str]:
 def _find(role: str, name: str) -> Any:
     if ":" not in name and name not in NAMES:
         raise UsageError(f"{unknown(role, name, NAMES)} Name one of your own as 'module:Class'.")
+    if name in NAMES and jax.config.values["jax_enable_x64"]:
+        raise UsageError(f"The {role} '{name}' computes in 32 bits. Turn JAX_ENABLE_X64 off for it.")
     try:
         return pkgutil.resolve_name(NAMES.get(name, name))
     except Exception as error:
@@ -181,6 +186,8 @@ def _find(role: str, name: str) -> Any:
 
 
 def _setting(cls: type, field: dataclasses.Field[Any], hint: Any) -> Setting:
+    if field.type is Location:
+        return Setting(field.name, str, field.default, is_location=True)
     traced = field.metadata.get("pytree_node", True)
     allowed = (int, float, bool) if traced else (int, float, bool, str)
     words = get_args(hint) if get_origin(hint) is Literal and not traced else ()

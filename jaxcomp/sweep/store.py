@@ -41,9 +41,13 @@ class Folder:
             if version <= FORMAT:
                 return Plan(**stored)
         except (FileNotFoundError, NotADirectoryError):
-            raise UsageError(
-                f"{self.path} holds no sweep. Give the folder that was passed to --out."
-            ) from None
+            inner = sorted(path.parent for path in self.path.glob("*/sweep.json"))
+            fix = (
+                f"one of the sweeps in it, such as {inner[0]}"
+                if inner
+                else "the folder that was passed to --out"
+            )
+            raise UsageError(f"{self.path} holds no sweep of its own. Give {fix}.") from None
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise UsageError(f"Cannot read {self.manifest} ({error}). Restore it from a copy.") from None
         raise UsageError(

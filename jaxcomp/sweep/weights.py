@@ -56,19 +56,21 @@ class Keeper:
         self.best = sorted(self.best + runs)[: self.keep]
 
 
-def restore(folder: str | os.PathLike[str], seed: int, **cell: Any) -> Any:
-    """The trained model of one run. Keywords give the run's value of each key in the grid."""
+def restore(folder: str | os.PathLike[str], /, seed: int, **cell: Any) -> Any:
+    """The trained model of one run. Keywords give its value of each grid key, or where data now lie."""
     devices.configure()
     store = Folder(folder)
     plan = store.plan()
     schema = Schema(plan.parts, plan.source)
-    run = _find_run(plan, seed, {key: schema.parse(key, value) for key, value in cell.items()})
+    given = {key: schema.parse(key, value) for key, value in cell.items()}
+    moved = {key: given.pop(key) for key in cell if schema.settings[key].is_location and key not in plan.grid}
+    run = _find_run(plan, seed, given)
     if not any(span.contains(run) for span in store.spans("results")):
         raise UsageError(f"{store.path} has no finished run with {plan.describe(run)}. See `jaxcomp status`.")
     for span, path in store.entries("weights", run):
         if (flat := arrays.read(path)) is None:
             raise UsageError(f"{path} is damaged. Run the sweep again to redo its runs.")
-        learner = schema.build(plan.values(run.group, run.start % len(plan.cells)))
+        learner = schema.build(plan.values(run.group, run.start % len(plan.cells)) | moved)
         like = jax.eval_shape(learner.weights, state_shapes(learner))
         rows = arrays.unflatten(flat, jax.eval_shape(unwrap, like), span.size)
         row = run.start - span.start

@@ -19,11 +19,13 @@ from jaxcomp.sweep.engine import Batch, Engine
 from jaxcomp.sweep.group import Group
 from jaxcomp.sweep.plan import Span
 from jaxcomp.sweep.progress import Progress, say, say_once
+from jaxcomp.sweep.settings import Setting
 from jaxcomp.sweep.store import Folder
 from jaxcomp.sweep.weights import Keeper
 
 CALL_SECONDS = 1.0
 POLL_SECONDS = 0.5
+SAVING = Setting("JAXCOMP_CHECKPOINT_SECONDS", float, 60, low=0)
 
 
 class Pace:
@@ -56,7 +58,7 @@ class Worker:
     ) -> None:
         self.folder, self.group, self.engine = folder, group, engine
         self.keeper, self.progress, self.stop = keeper, progress, stop
-        self.checkpoint_seconds = float(os.environ.get("JAXCOMP_CHECKPOINT_SECONDS", 60))
+        self.checkpoint_seconds = SAVING.parse(os.environ.get(SAVING.name) or SAVING.default)
         self.claims = Claims(folder, group.index)
         self.writer = ThreadPoolExecutor(1)
         self.written: Future[None] | None = None

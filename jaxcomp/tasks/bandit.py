@@ -28,7 +28,7 @@ def combination(task: Task) -> jax.Array:
 
 
 class Bandit(Episodic):
-    """`withheld` names combinations, joined by "+", that training never draws. Evaluation draws them all.
+    """`withhold` names combinations, joined by "+", that training never draws. Evaluation draws them all.
 
     Metrics: `regret_1` and on, for each trial of the final sub-task, and the first of them for each
     combination, as in `regret_1_rising_even`.
@@ -40,7 +40,7 @@ class Bandit(Episodic):
     curriculum: bool = static(True)
     arms: int = static(6, low=2)
     trials: int = static(5, low=1)
-    withheld: str = static("none")
+    withhold: str = static("none")
     evaluation_episodes: int = static(2000, low=1)
     discount: float = traced(1.0, low=0, high=1)
     noise: float = traced(BanditParams.noise, low=0)
@@ -56,7 +56,7 @@ class Bandit(Episodic):
 
     @property
     def withheld_names(self) -> list[str]:
-        return [] if self.withheld == "none" else self.withheld.split("+")
+        return [] if self.withhold == "none" else self.withhold.split("+")
 
     def check(self) -> None:
         self.make()
@@ -64,7 +64,7 @@ class Bandit(Episodic):
             if name not in COMBINATIONS:
                 raise unknown("combination", name, (*COMBINATIONS, "none"))
         if set(self.withheld_names) == set(COMBINATIONS):
-            raise UsageError("`withheld` names every combination. Leave at least one to train on.")
+            raise UsageError("`withhold` names every combination. Leave at least one to train on.")
         if self.withheld_names and not (self.max_slope > 0 and self.max_amplitude > 0):
             raise UsageError(
                 "Flat functions have no combination to withhold. Raise max_slope and max_amplitude."

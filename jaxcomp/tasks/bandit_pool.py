@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcomp.errors import UsageError
-from jaxcomp.protocol import static, traced
+from jaxcomp.protocol import Location, static, traced
 from jaxcomp.tasks.bandit import Bandit
 from jaxcomp.tasks.bandit_env import BanditParams, BanditState, CompositionalBandit, Task
 from jaxcomp.tasks.bandit_pool_files import ARMS, NOISE, PERIODIC, SOURCE, read_pool
@@ -51,7 +51,7 @@ class PoolBandit(CompositionalBandit):
 class BanditPool(Bandit):
     """`functions` is the path of the pool: a zip or a folder."""
 
-    functions: str = static("")
+    functions: Location = static("")
     noise: float = traced(NOISE, low=0)
 
     def make(self) -> tuple[CompositionalBandit, BanditParams]:

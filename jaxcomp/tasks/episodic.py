@@ -152,7 +152,7 @@ class Gymnax(Episodic):
     `max_steps` replaces its time limit, unless 0. Turn `bootstrap` off where that limit is the true end.
     """
 
-    environment: str = static("BernoulliBandit-misc")
+    environment: str = static("")
     max_steps: int = static(0, low=0)
     bootstrap: bool = static(True)
 
@@ -166,6 +166,13 @@ class Gymnax(Episodic):
         return self.bootstrap and self.environment not in META_TASKS
 
     def check(self) -> None:
-        env = load(self.environment)
-        # Some of gymnax's own environments, MemoryChain among them, leave the bounds that they declare.
-        check_environment(self.environment, env, bounds=not type(env).__module__.startswith("gymnax."))
+        if not self.environment:
+            raise UsageError("The task 'gymnax' needs the setting `environment`, such as \"CartPole-v1\".")
+        _check(self.environment)
+
+
+@functools.cache  # every cell of a grid asks
+def _check(name: str) -> None:
+    env = load(name)
+    # Some of gymnax's own environments, MemoryChain among them, leave the bounds that they declare.
+    check_environment(name, env, bounds=not type(env).__module__.startswith("gymnax."))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcomp.protocol import Config, static
+from jaxcomp.protocol import Config, Location, static
 from jaxcomp.tasks.machine_tasks_files import DOT, Item, read_folder
 
 PAD = -1
@@ -40,7 +40,7 @@ class Corpus(NamedTuple):
 class MachineTasks(Config):
     """The files in the folder `data`, one split each. Without `data`, splits drawn from `tables_seed`."""
 
-    data: str = static("")
+    data: Location = static("")
     tables_seed: int = static(0, low=0)
 
     def check(self) -> None:
@@ -70,7 +70,7 @@ def _pad(rows: Iterable[Sequence[int]]) -> np.ndarray:
 
 def generate(seed: int) -> dict[str, list[Item]]:
     """Splits of the kinds of the public samples. Training never composes the last two of 8 tables."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.RandomState(seed)  # NumPy has frozen this generator, and not its newer ones
     tables = [rng.permutation(8) for _ in range(8)]
     new = {6, 7}
 

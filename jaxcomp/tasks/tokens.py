@@ -30,8 +30,10 @@ def join(batches: Sequence[Episode]) -> Episode:
     length = max(batch.inputs.shape[1] for batch in batches)
 
     def joined(parts: Sequence[jax.Array], fill: int) -> jax.Array:
-        padded = [jnp.pad(x, ((0, 0), (0, length - x.shape[1])), constant_values=fill) for x in parts]
-        return jnp.concatenate(padded, dtype=jnp.int32)
+        signed = [x.astype(jnp.int32) for x in parts]
+        return jnp.vstack(
+            [jnp.pad(x, ((0, 0), (0, length - x.shape[1])), constant_values=fill) for x in signed]
+        )
 
     inputs, targets = zip(*batches, strict=True)
     return Episode(joined(inputs, 0), joined(targets, NO_TARGET))

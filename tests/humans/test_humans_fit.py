@@ -1,3 +1,5 @@
+import shutil
+
 import jax
 import numpy as np
 import pandas as pd
@@ -115,6 +117,20 @@ def test_a_networks_policy_is_the_mean_of_its_seeds_stepped_through_the_environm
     (variant,) = agents.Sweep(trained / "people-meta-rl").variants("additive", False)
     actual = variant.policy(Histories(np.zeros(1, int), choices[None], rewards[None]))
     np.testing.assert_allclose(actual[0], expected, atol=1e-5)
+
+
+def test_agents_are_restored_after_their_functions_have_moved(trained, pool_zip, tmp_path):
+    folder = shutil.copytree(trained / "people-meta-rl", tmp_path / "elsewhere")
+    manifest = folder / "sweep.json"
+    manifest.write_text(manifest.read_text().replace(str(pool_zip), "gone.zip"))
+    with pytest.raises(UsageError, match="gone"):
+        jaxcomp.restore(folder, 0)
+    (variant,) = agents.Sweep(folder, pool_zip).variants("additive", False)
+    assert variant.policy(Histories(np.zeros(1, int), np.zeros((1, 5), int), np.zeros((1, 5)))).shape == (
+        1,
+        5,
+        6,
+    )
 
 
 @pytest.fixture

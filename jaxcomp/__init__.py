@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from jaxcomp.protocol import Keys, Learner, static, traced
     from jaxcomp.sweep.results import load, load_curves
     from jaxcomp.sweep.weights import restore
+    from jaxcomp.tasks.episodic import GymnaxTask
     from jaxcomp.tasks.tokens import Episode, TokenTask
 
 __all__ = [
     "Episode",
+    "GymnaxTask",
     "Keys",
     "Learner",
     "SweepError",
@@ -30,6 +32,7 @@ __all__ = [
 # Imported on first use, so that `--help`, `status` and `results` never wait for JAX.
 _HOMES = {
     "Episode": "tasks.tokens",
+    "GymnaxTask": "tasks.episodic",
     "Keys": "protocol",
     "Learner": "protocol",
     "TokenTask": "tasks.tokens",

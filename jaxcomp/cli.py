@@ -2,6 +2,7 @@
 
 import re
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -27,6 +28,19 @@ Slurm = Annotated[
     list[str] | None,
     Option(metavar="KEY=VALUE", help="Submit a job array: jobs=N, time=MINUTES, or any sbatch option."),
 ]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(metadata.version("jaxcomp"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:

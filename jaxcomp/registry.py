@@ -12,5 +12,5 @@ NAMES = {
     "machine-tasks": "jaxcomp.tasks.machine_tasks:MachineTasks",
     "bandit": "jaxcomp.tasks.bandit:Bandit",
     "bandit-pool": "jaxcomp.tasks.bandit_pool:BanditPool",
-    "gymnax": "jaxcomp.tasks.episodic:Gymnax",
+    "gymnax": "jaxcomp.tasks.episodic:GymnaxTask",
 }

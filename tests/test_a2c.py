@@ -10,7 +10,7 @@ from gymnax.environments import environment, spaces
 from jaxcomp.learners.a2c import A2C, Cursor
 from jaxcomp.learners.bounded import BoundedA2C, description_length
 from jaxcomp.protocol import Keys, traced
-from jaxcomp.tasks.episodic import Episodic, Gymnax
+from jaxcomp.tasks.episodic import Episodic, GymnaxTask
 
 # For programs that take far longer to compile than to run.
 quick = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -155,7 +155,7 @@ def test_gradient_and_rollout_match_a_plain_replay():
     ],
 )
 def test_it_learns_gymnax_environments_however_the_run_is_cut(settings, episodes, floor):
-    learner = A2C(task=Gymnax(**settings), episodes=episodes)
+    learner = A2C(task=GymnaxTask(**settings), episodes=episodes)
     first, train = quick(learner.init)(KEYS), jax.jit(learner.train)
     whole, cut = train(first, 20), train(train(first, 7), 13)
     jax.tree.map(np.testing.assert_array_equal, whole, cut)

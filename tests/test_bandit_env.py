@@ -10,11 +10,11 @@ from gymnax.environments.classic_control import CartPole
 
 from jaxcomp.analysis.bandits import CHANCE
 from jaxcomp.errors import UsageError
-from jaxcomp.protocol import Keys
+from jaxcomp.protocol import Keys, traced
 from jaxcomp.tasks import bandit_env
 from jaxcomp.tasks.bandit import COMBINATIONS, Bandit, combination
 from jaxcomp.tasks.bandit_env import NAME, CompositionalBandit
-from jaxcomp.tasks.episodic import Gymnax, flatten, streams
+from jaxcomp.tasks.episodic import GymnaxTask, flatten, streams
 
 # For programs that take far longer to compile than to run.
 quick = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -192,11 +192,27 @@ class OldStep(CartPole):
 )
 def test_a_faulty_environment_is_explained(name, message):
     with pytest.raises(UsageError, match=message):
-        Gymnax(environment=name).check()
+        GymnaxTask(environment=name).check()
 
 
 @pytest.mark.parametrize("name", [f"{__name__}:Sound", "MemoryChain-bsuite"])
 def test_a_sound_environment_passes_and_takes_a_time_limit(name):
-    task = Gymnax(environment=name, max_steps=4)
+    task = GymnaxTask(environment=name, max_steps=4)
     task.check()
     assert task.horizon == 4
+
+
+def test_a_subclass_sweeps_an_environments_parameters():
+    class Pole(GymnaxTask):
+        force_mag: float = traced(10.0)
+
+    @jax.jit
+    def pushed(task):
+        state = task.reset(jax.random.PRNGKey(0), training=True)[1]
+        return task.step(jax.random.PRNGKey(0), state, 1).state.x_dot - state.x_dot
+
+    task = Pole(environment="CartPole-v1")
+    task.check()
+    np.testing.assert_allclose(pushed(task.replace(force_mag=20.0)), 2 * pushed(task), rtol=0.01)
+    with pytest.raises(UsageError, match="Unknown parameter of Catch-bsuite 'force_mag'"):
+        Pole(environment="Catch-bsuite").check()

@@ -1,3 +1,4 @@
+import importlib
 import io
 import os
 import subprocess
@@ -50,6 +51,7 @@ def test_run_status_and_results(command, tmp_path):
 
 
 def test_list(command):
+    assert command("--version").out[0].isdigit()
     assert "lookup-search" in command("list").out
     assert "stride = 1.0" in command("list", WALK).out
 
@@ -76,6 +78,7 @@ def test_reading_commands_do_not_import_jax(tmp_path):
         ("--set stride=1e60", "finite number"),
         ("--set width=0", "whole number from 1"),
         ("--set width=1.5", "whole number"),
+        ("--set width=1,2", "use --grid"),
         ("--set width", "KEY=VALUE"),
         ("--set width=1 --set width=2", "twice"),
         ("--set width=1 --grid width=2,3", "both set and in the grid"),
@@ -121,6 +124,8 @@ def test_bad_flags_are_refused_before_any_work(refused, tmp_path, flags, message
         ('learner = "walk:Walk"\n[settings]\nwidth = true', "whole number"),
         ('learner = "test_cli:PythonLoop"', "train fails at test_cli.py"),
         ('learner = "test_cli:PythonLoop"', "not jittable"),
+        ('learner = "test_cli:WholeRun"', "ignores its argument `steps`"),
+        ('learner = "a2c"\ntask = "gymnax.environments:CartPole"', "as the setting `environment`"),
         ('learner = "test_cli:Growing"', "state['at'] from float32[2] to float32[4]"),
         ('learner = "test_cli:VectorMetric"', "Reduce it to a scalar"),
         ('learner = "test_cli:Undeclared"', "Declare Undeclared.rate"),
@@ -142,6 +147,16 @@ class PythonLoop(Walk):
     def train(self, state, steps):
         for _ in range(steps):
             pass
+
+
+class WholeRun(Walk):
+    def train(self, state, steps):
+        return super().train(state, self.steps)
+
+
+class Forgetful(Walk):
+    def train(self, state, steps):
+        return super().train(state | {"step": jnp.int32(0)}, steps)
 
 
 class Growing(Walk):
@@ -203,9 +218,31 @@ def test_unusable_folders_are_refused(refused, tmp_path, monkeypatch):
     assert "holds no sweep" in refused("status", tmp_path)
     jaxcomp.sweep(WALK, tmp_path / "inner")
     assert f"such as {tmp_path / 'inner'}" in refused("status", tmp_path)
+    assert "TOML file" in refused("run", __file__, "--out", tmp_path / "out")
     assert "Did you mean 'lookup-search'?" in refused("run", "lookup-serch", "--out", tmp_path / "out")
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
     assert "not writable" in refused("run", WALK, "--out", tmp_path / "out")
+
+
+@pytest.mark.parametrize(("learner", "warned"), [("Forgetful", True), ("Walk", False)])
+def test_a_result_that_depends_on_the_cuts_is_pointed_out(command, tmp_path, learner, warned):
+    (tmp_path / "mine.toml").write_text(f'learner = "test_cli:{learner}"')
+    assert (
+        "how a run is cut" in command("run", tmp_path / "mine.toml", "--out", tmp_path / "out").err
+    ) == warned
+
+
+def test_edited_code_is_pointed_out(command, tmp_path):
+    module, file = tmp_path / "edited.py", tmp_path / "edited.toml"
+    module.write_text("from walk import Walk\n")
+    file.write_text('learner = "edited:Walk"')
+    assert "Warning" not in command("run", file, "--out", tmp_path / "first").err
+    module.write_text("from walk import Batched as Walk\n")
+    assert "still runs the old code" in command("run", file, "--out", tmp_path / "second").err
+    importlib.reload(sys.modules["edited"])
+    assert "Warning" not in command("run", file, "--out", tmp_path / "third").err
+    for folder in tmp_path / "first", tmp_path / "second":
+        assert f"since the sweep in {folder} began" in command("run", file, "--out", folder).err
 
 
 def test_built_in_learners_refuse_64_bits(refused, tmp_path):

@@ -13,8 +13,10 @@ import jaxcomp
 from jaxcomp.analysis import stats
 from jaxcomp.analysis.overview import report
 from jaxcomp.analysis.sections import Claim
+from jaxcomp.sweep import checkpoints
 from jaxcomp.sweep.experiment import Experiment
 from jaxcomp.sweep.job import Job
+from jaxcomp.sweep.store import Folder
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -48,6 +50,23 @@ def test_a_sweep_with_no_results_is_reported_and_its_text_stays_text(tmp_path):
     job.open(job.prepare()[0])
     page = report(tmp_path / "out").read_text()
     assert "&lt;i&gt;walk" in page and "<i>" not in page
+
+
+def test_unfinished_runs_are_reported_from_their_checkpoints(tmp_path):
+    """In the fixture, seed 0 is done, and seed 1 has been saved after 200 of its 300 steps."""
+    folder = shutil.copytree(Path(__file__).parent / "fixtures" / "format-1", tmp_path / "old")
+    page, saved = report(folder).read_text(), checkpoints.curves(Folder(folder))
+    assert "Unfinished runs" in page and "saved: seed 1: at step 200" in page
+    assert saved[["seed", "weight_decay", "step"]].to_numpy().tolist() == [
+        [1, decay, step] for decay in (0, 0.02) for step in (100, 200)
+    ]
+    assert saved["train_accuracy"].between(0, 1).all()
+
+
+@pytest.mark.parametrize(("stride", "words"), [(1, "does not say what is best"), (-1, "Every run diverged")])
+def test_best_runs_without_a_ranking(tmp_path, stride, words):
+    jaxcomp.sweep(WALK, tmp_path, settings={"stride": stride})
+    assert words in report(tmp_path).read_text()
 
 
 def test_intervals_have_their_textbook_values():

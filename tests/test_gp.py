@@ -13,7 +13,7 @@ from jaxcomp.learners.gp_models import Belief, Evidence
 from jaxcomp.protocol import Keys
 from jaxcomp.tasks import bandit_env
 from jaxcomp.tasks.bandit import Bandit
-from jaxcomp.tasks.episodic import Gymnax
+from jaxcomp.tasks.episodic import GymnaxTask
 
 # For programs that take far longer to compile than to run.
 quick = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -193,7 +193,7 @@ def test_agents_refuse_what_they_cannot_model(monkeypatch):
     for learner, message in [
         (GP(task=Bandit(rule="product")), "not a weighted sum"),
         (GP(task=Elsewhere(), agent="exact"), "only the paper's equations"),
-        (GP(task=Gymnax()), "cannot play Gymnax"),
+        (GP(task=GymnaxTask()), "cannot play GymnaxTask"),
     ]:
         with pytest.raises(UsageError, match=message):
             learner.check()

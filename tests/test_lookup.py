@@ -154,6 +154,7 @@ def test_absurd_sizes_are_refused(task, message):
 
 
 GOOD = Episode(np.array([0, 1]), np.array([-1, 1]))
+FRESH = iter(np.eye(2, dtype=int))  # as a NumPy generator would, it gives another draw on each call
 
 
 @pytest.mark.parametrize(
@@ -161,7 +162,8 @@ GOOD = Episode(np.array([0, 1]), np.array([-1, 1]))
     [
         ({"sample": lambda self, key, index: GOOD if index > 0 else GOOD}, "cannot be compiled"),  # noqa: RUF034
         ({"sample": lambda self, key, index: tuple(GOOD)}, "must give an Episode"),
-        ({"sample": lambda self, key, index: GOOD._replace(inputs=jnp.zeros(3, int))}, "alike"),
+        ({"sample": lambda self, key, index: GOOD._replace(inputs=jnp.zeros(3, int))}, r"shape \(3,\)"),
+        ({"sample": lambda self, key, index: GOOD._replace(inputs=next(FRESH))}, "draw from its key"),
         ({"sample": lambda self, key, index: GOOD._replace(inputs=jnp.zeros(2))}, "float32"),
         ({"sample": lambda self, key, index: GOOD._replace(inputs=GOOD.inputs + index // 9)}, "the input 2"),
         ({"splits": lambda self: {"test": Episode(GOOD.inputs[None], np.array([[0, 2]]))}}, "the target 2"),

@@ -101,8 +101,9 @@ def test_a_run_of_no_steps_is_evaluated(tmp_path):
     assert list(jaxcomp.sweep(WALK, tmp_path, seeds=2, settings={"length": 0})["taken"]) == [0, 0]
 
 
-def test_a_diverged_run_is_marked_counted_and_leaves_its_neighbours_alone(swept, tmp_path):
-    table = jaxcomp.sweep(WALK, tmp_path, seeds=3, grid={"stride": [-1, 1]})
+def test_a_diverged_run_is_marked_counted_and_leaves_its_neighbours_alone(swept, tmp_path, capsys):
+    table = jaxcomp.sweep(WALK, tmp_path, seeds=3, grid={"stride": jax.numpy.array([-1, 1])})
+    assert np.isnan(jaxcomp.restore(tmp_path, 0, stride=-1)).all() and "diverged" in capsys.readouterr().err
     assert list(table["status"]) == 3 * ["diverged"] + 3 * ["ok"]
     assert table["start"][:3].isna().all()
     assert list(table["moved"][3:]) == list(swept[1].query("stride == 1 and length == 30")["moved"])
@@ -126,7 +127,7 @@ def test_only_the_best_weights_are_kept(tmp_path, best_by):
 def test_restore_says_what_it_lacks(swept):
     for seed, cell, message in [
         (0, {"stride": 1}, "length=30"),
-        (0, {"stride": 2, "length": 30}, "value of stride"),
+        (0, {"stride": 2, "length": 30}, r"value of stride.*\[1.0, 4.0\]"),
         (3, {"stride": 1, "length": 30}, "no finished run with seed 3"),
     ]:
         with pytest.raises(jaxcomp.UsageError, match=message):

@@ -12,11 +12,13 @@ from matplotlib.figure import Figure
 from jaxcomp.analysis import stats
 from jaxcomp.analysis.page import write_page
 from jaxcomp.analysis.sections import COLOURS, Plot, Section, Table, panels
+from jaxcomp.sweep import checkpoints
 from jaxcomp.sweep.plan import Plan
 from jaxcomp.sweep.results import load, load_curves, status
 from jaxcomp.sweep.store import Folder
 
 BEST_RUNS = 10
+SHOWN = len(COLOURS)  # grid cells in one figure
 Cells = list[tuple[str, pd.DataFrame]]
 
 
@@ -27,32 +29,46 @@ def report(folder: Path) -> Path:
     # A user's names and values are text, even with dollar signs in them.
     with matplotlib.rc_context({"text.parse_math": False}):
         sections = _sections(plan, table, load_curves(folder)) if len(table) else []
+        if len(saved := checkpoints.curves(Folder(folder))):
+            sections.append(Section("Unfinished runs", [_curves("unfinished", plan, saved, "as last saved")]))
         sections.append(Section("Config", [Table("A list is an axis of the grid.", listed)]))
         return write_page(folder, plan.experiment, status(folder), sections)
 
 
 def _sections(plan: Plan, table: pd.DataFrame, curves: pd.DataFrame) -> list[Section]:
-    keys = [key for key, values in plan.grid.items() if len(values) > 1]
-    metrics = [column for column in table if column not in ("seed", "status", *plan.grid)]
-    cells, shown = _cells(table, keys), len(COLOURS)
-    only = f" The first {shown} of {len(cells)} grid cells are shown." if len(cells) > shown else ""
-    spread = Plot("distribution", f"Final values over seeds.{only}", _histograms(cells[:shown], metrics))
+    keys, metrics, cells = _varied(plan), _metrics(plan, table), _cells(plan, table)
+    spread = Plot(
+        "distribution", f"Final values over seeds.{_only(cells)}", _histograms(cells[:SHOWN], metrics)
+    )
     sections = [Section("Results", [_summary(cells, metrics), spread])]
-    if len(curves) > len(table):
-        figure = _curves(_cells(curves, keys)[:shown], metrics)
-        caption = f"The median of the finished runs, with bands for the middle 50% and 90% of them.{only}"
-        sections.append(Section("Curves", [Plot("curves", caption, figure)]))
+    # On its way to NaN a run passes through values that would flatten all other curves.
+    healthy = curves[curves["status"] == "ok"]
+    if healthy["step"].nunique() > 1:
+        sections.append(Section("Curves", [_curves("curves", plan, healthy, "that did not diverge")]))
     if keys:
         caption = (
-            "The mean at each value of {}, pooled over the rest of the grid, with its bootstrap interval."
+            "The mean at each value of {}, pooled over the rest of the grid, with its bootstrap interval. "
+            "Diverged runs are left out."
         )
         effects = [Plot(f"effect-{key}", caption.format(key), _effect(table, key, metrics)) for key in keys]
         sections.append(Section("Effects of the grid", effects))
     return [*sections, Section("Best runs", _best(table, metrics, plan.settings["best_by"]))]
 
 
-def _cells(frame: pd.DataFrame, keys: list[str]) -> Cells:
-    if not keys:
+def _varied(plan: Plan) -> list[str]:
+    return [key for key, values in plan.grid.items() if len(values) > 1]
+
+
+def _metrics(plan: Plan, frame: pd.DataFrame) -> list[str]:
+    return [column for column in frame if column not in ("seed", "status", "step", *plan.grid)]
+
+
+def _only(cells: Cells) -> str:
+    return f" The first {SHOWN} of {len(cells)} grid cells are shown." if len(cells) > SHOWN else ""
+
+
+def _cells(plan: Plan, frame: pd.DataFrame) -> Cells:
+    if not (keys := _varied(plan)):
         return [("all runs", frame)]
     return [
         (", ".join(f"{key}={value}" for key, value in zip(keys, values, strict=True)), runs)
@@ -80,6 +96,8 @@ def _panels(metrics: list[str]) -> tuple[Figure, list[tuple[str, Any]]]:
     figure, axes = panels(math.ceil(len(metrics) / 3), min(len(metrics), 3))
     for ax in axes[len(metrics) :]:
         ax.remove()
+    for ax in axes:
+        ax.locator_params(axis="x", nbins=4)  # or long numbers overprint
     return figure, list(zip(metrics, axes, strict=False))
 
 
@@ -104,18 +122,19 @@ def _histograms(cells: Cells, metrics: list[str]) -> Figure:
     return _with_legend(figure, cells)
 
 
-def _curves(cells: Cells, metrics: list[str]) -> Figure:
-    figure, axes = _panels(metrics)
+def _curves(name: str, plan: Plan, curves: pd.DataFrame, which: str) -> Plot:
+    cells, (figure, axes) = _cells(plan, curves), _panels(_metrics(plan, curves))
     for metric, ax in axes:
-        for label, runs in cells:
+        for label, runs in cells[:SHOWN]:
             bands = runs.groupby("step")[metric].quantile([0.05, 0.25, 0.5, 0.75, 0.95]).unstack()
-            (line,) = ax.plot(bands[0.5], label=label)
+            (line,) = ax.plot(bands[0.5], label=label, marker="o" if len(bands) == 1 else None)
             for low, high in ((0.05, 0.95), (0.25, 0.75)):
                 ax.fill_between(
                     bands.index, bands[low], bands[high], color=line.get_color(), alpha=0.15, lw=0
                 )
         ax.set(xlabel="step", ylabel=metric)
-    return _with_legend(figure, cells)
+    caption = f"The median of the runs {which}, with bands for the middle 50% and 90% of them.{_only(cells)}"
+    return Plot(name, caption, _with_legend(figure, cells))
 
 
 def _effect(table: pd.DataFrame, key: str, metrics: list[str]) -> Figure:
@@ -130,13 +149,14 @@ def _effect(table: pd.DataFrame, key: str, metrics: list[str]) -> Figure:
     return figure
 
 
-def _best(table: pd.DataFrame, metrics: list[str], best_by: str) -> list[Table]:
-    if (metric := best_by.removeprefix("-")) in metrics:
-        ends = ["lowest" if best_by.startswith("-") else "highest"]
-    else:  # nothing says which way is better
-        metric, ends = metrics[0], ["highest", "lowest"]
-    ranked = table.dropna(subset=metric)
-    return [
-        Table(f"The {end} {metric}.", ranked.sort_values(metric, ascending=end == "lowest").head(BEST_RUNS))
-        for end in ends
-    ]
+def _best(table: pd.DataFrame, metrics: list[str], best_by: str) -> list[Table | str]:
+    metric = best_by.removeprefix("-") or metrics[0]
+    ranked = table.dropna(subset=metric).sort_values(metric, ascending=best_by.startswith("-"))
+    if ranked.empty:
+        return ["Every run diverged."]
+    if best_by:
+        return [
+            Table(f"The {'lowest' if best_by.startswith('-') else 'highest'} {metric}.", ranked[:BEST_RUNS])
+        ]
+    ends = ranked.drop(ranked.index[BEST_RUNS // 2 : -BEST_RUNS // 2])
+    return [Table(f"The highest and lowest {metric}, since `best_by` does not say what is best.", ends)]

@@ -2,16 +2,17 @@
 
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import numpy as np
+import pandas as pd
 
 from jaxcomp.sweep import arrays
 from jaxcomp.sweep.plan import Span
 from jaxcomp.sweep.progress import say
 from jaxcomp.sweep.store import Folder
 
-Curve = list[dict[str, np.ndarray]]  # for each point so far, each metric of each run
+Curve = list[dict[str, np.ndarray]]  # for each point so far, the `step` and each metric of each run
 
 
 class Checkpoint(NamedTuple):
@@ -57,6 +58,24 @@ def latest(folder: Folder, span: Span, shapes: Any, metrics: list[str]) -> Check
         ]
         return Checkpoint(_step(path), arrays.unflatten(rows, shapes, span.size), curve)
     return None
+
+
+def curves(folder: Folder) -> pd.DataFrame:
+    """Like `load_curves`, for the unfinished runs and as far as they were saved."""
+    plan, frames, seen = folder.plan(), [], folder.spans("results")
+    for whole, path in sorted(folder.entries("checkpoints"), key=lambda entry: -_step(entry[1])):
+        flat = arrays.read(path) or {}
+        for span in whole.without(seen) if _curve_key("step") in flat else []:
+            rows = slice(span.start - whole.start, span.stop - whole.start)
+            runs = pd.DataFrame({"seed": plan.runs(span)[0], **plan.labels(span)})
+            points = {
+                unquote(key.removeprefix("curve.")): values[rows].ravel()
+                for key, values in flat.items()
+                if key.startswith("curve.")
+            }
+            frames.append(runs.loc[runs.index.repeat(len(points["step"]) // span.size)].assign(**points))
+            seen.append(span)
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
 def prune(folder: Folder, near: Span) -> None:

@@ -1,4 +1,4 @@
-"""What is wrong with a learner, in plain words, found by tracing it before the sweep starts."""
+"""What is wrong with a learner, in plain words, found by tracing and trying it before the sweep starts."""
 
 import traceback
 from collections import OrderedDict
@@ -10,10 +10,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcomp.errors import UsageError
 from jaxcomp.protocol import Config, Learner
-from jaxcomp.sweep.engine import state_shapes
+from jaxcomp.sweep.engine import keys, state_shapes, unwrap, wrap
+from jaxcomp.sweep.progress import say_once
 
 _NOT_JITTABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
@@ -31,7 +33,7 @@ def explained(config: Config, method: str) -> Iterator[None]:
         ]
         place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        if isinstance(error, _NOT_JITTABLE):
+        if isinstance(error, _NOT_JITTABLE) or "Shapes must be" in cause:
             cause = (
                 "it is not jittable, since it needs the value of a traced array. Use jax.lax.fori_loop and "
                 "jnp.where in place of Python's `for` and `if`, or declare the setting as static."
@@ -67,6 +69,29 @@ def training(learner: Learner) -> None:
                 f"{name}.train changes state{jax.tree_util.keystr(path)} from {old.dtype}{list(old.shape)} "
                 f"to {new.dtype}{list(new.shape)}. Shapes and types must stay as `init` made them."
             )
+
+
+def cutting(learner: Learner) -> None:
+    """The sweep cuts a run into calls by the clock, so the cuts must not show in the result."""
+    name, like = type(learner).__name__, state_shapes(learner)
+
+    @jax.jit
+    def train(learner: Learner, state: Any, steps: jax.Array) -> Any:
+        return unwrap(learner.train(wrap(state, like), steps))
+
+    state = jax.jit(lambda learner: unwrap(learner.init(keys(jnp.zeros(2, jnp.uint32)))))(learner)
+    program = train.trace(learner, state, 1).jaxpr.jaxpr
+    if program.eqns and not any(var is program.invars[-1] for step in program.eqns for var in step.invars):
+        raise UsageError(f"{name}.train ignores its argument `steps`. Advance by that, not by the whole run.")
+    whole, halves = train(learner, state, 2), train(learner, train(learner, state, 1), 1)
+    for (path, one), other in zip(jax.tree.leaves_with_path(whole), jax.tree.leaves(halves), strict=True):
+        if not np.allclose(np.asarray(one, float), np.asarray(other, float), equal_nan=True):
+            say_once(
+                f"Warning: {name}.train gives another state{jax.tree_util.keystr(path)} in two calls of one "
+                "step than in one of two, so results will vary with how a run is cut. Keep the step count in "
+                "the state, and draw from fold_in(key, step)."
+            )
+            return
 
 
 def metrics(learner: Learner) -> list[str]:

@@ -62,6 +62,11 @@ class Experiment:
 
     @classmethod
     def read(cls, name: str | os.PathLike[str]) -> Self:
+        if not isinstance(name, str | os.PathLike) or Path(name).suffix == ".py":
+            raise UsageError(
+                f"{name!r} is no experiment. Give a name from `jaxcomp list`, or a TOML file with a line "
+                'such as: learner = "module:Class"'
+            )
         shipped = built_in().get(str(name))
         path = shipped or Path(name)
         if not (path.is_file() or path.suffix == ".toml"):

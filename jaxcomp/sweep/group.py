@@ -1,7 +1,6 @@
 """The runs of a sweep that share one compiled program: their learner, kernel and chunk size."""
 
 import math
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -54,6 +53,8 @@ class Group:
         checks.length(self.learner)
         if any(":" in name for name in self.plan.parts.values()):
             checks.training(self.learner)
+        if ":" in self.plan.parts["learner"] and self.index == 0 and self.learner.steps > 1:
+            checks.cutting(self.learner)
         for name in {"seed", "status", "step", *self.plan.grid}.intersection(self.metrics):
             raise UsageError(f"The metric '{name}' has the name of another column. Rename it.")
         best_by = self.plan.settings["best_by"].removeprefix("-")
@@ -112,11 +113,6 @@ class Group:
             return np.where(fixed < 0, seeds, fixed)
 
         return engine.place(self.learners, cells, stream("init_seed"), stream("order_seed"))
-
-    def labels(self, span: Span) -> Mapping[str, Any]:
-        """The grid's values for each run."""
-        cells = self.plan.runs(span)[1]
-        return {key: [self.cells[cell][key] for cell in cells] for key in self.plan.grid}
 
 
 def _load(engine: Engine, free: float) -> float:

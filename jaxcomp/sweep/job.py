@@ -56,7 +56,7 @@ class Job:
         devices.configure()
         schema = Schema(self.experiment.parts, self.experiment.source)
         plan, folder = _resolve(self.experiment, schema), Folder(self.out)
-        return plan if folder.is_new() else _agreed(folder, plan, schema.defaults()), schema
+        return plan if folder.is_new() else _agreed(folder, plan, schema), schema
 
     def open(self, plan: Plan) -> Folder:
         """Create the folder or join it, and note that these seeds are wanted."""
@@ -95,15 +95,18 @@ def _resolve(experiment: Experiment, schema: Schema) -> Plan:
         )
     settings = {key: value for key, value in (schema.defaults() | given).items() if key not in grid}
     traced = [key for key in grid if schema.settings[key].traced]
-    return Plan(experiment.name, schema.parts, settings, grid, traced, experiment.source)
+    return Plan(
+        experiment.name, schema.parts, settings, grid, traced, experiment.source, schema.modules.digests
+    )
 
 
-def _agreed(folder: Folder, wanted: Plan, defaults: dict[str, Any]) -> Plan:
+def _agreed(folder: Folder, wanted: Plan, schema: Schema) -> Plan:
     """The folder's plan, which numbers its runs, if it describes the same sweep as `wanted`."""
 
     def flat(plan: Plan) -> dict[str, Any]:
         # A setting that is newer than the folder counts as its default.
-        return defaults | plan.parts | plan.settings | {k: sorted(v, key=str) for k, v in plan.grid.items()}
+        grid = {key: sorted(values, key=str) for key, values in plan.grid.items()}
+        return schema.defaults() | plan.parts | plan.settings | grid
 
     stored = folder.plan()
     there, here = flat(stored), flat(wanted)
@@ -115,4 +118,5 @@ def _agreed(folder: Folder, wanted: Plan, defaults: dict[str, Any]) -> Plan:
         raise UsageError(
             f"{folder.path} holds a sweep with another config: {changes}. Match it, or choose another folder."
         )
+    schema.modules.compare(stored.code, folder.path)
     return stored

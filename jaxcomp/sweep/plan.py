@@ -83,6 +83,7 @@ class Plan:
     grid: dict[str, list[Any]]
     traced: list[str]
     source: str | None
+    code: dict[str, str]  # a digest of each of the user's modules
 
     def _combinations(self, traced: bool) -> list[dict[str, Any]]:
         axes = {key: values for key, values in self.grid.items() if (key in self.traced) == traced}
@@ -107,6 +108,11 @@ class Plan:
     def runs(self, span: Span) -> tuple[np.ndarray, np.ndarray]:
         """The seed and the cell of each run."""
         return np.divmod(np.arange(span.start, span.stop), len(self.cells))
+
+    def labels(self, span: Span) -> dict[str, list[Any]]:
+        """The grid's values for each run."""
+        runs = [self.groups[span.group] | self.cells[cell] for cell in self.runs(span)[1]]
+        return {key: [run[key] for run in runs] for key in self.grid}
 
     def describe(self, span: Span) -> str:
         first, last = span.start // len(self.cells), (span.stop - 1) // len(self.cells)

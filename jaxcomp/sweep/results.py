@@ -87,6 +87,8 @@ def status(path: str | os.PathLike[str]) -> str:
     for span, path in folder.entries("checkpoints"):
         if not is_whole(path) and path.exists():
             details.append(f"damaged: {plan.describe(span)}: {path}")
+        elif span.without(spans["done"]):
+            details.append(f"saved: {plan.describe(span)}: at step {int(path.name.partition('@')[2]):,}")
     known = [span for each in spans.values() for span in each]
     spans["missing"] = union(piece for span in folder.requested(plan) for piece in span.without(known))
     details += [f"missing: {plan.describe(span)}" for span in spans["missing"]]

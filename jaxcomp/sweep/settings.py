@@ -1,24 +1,18 @@
 """From flat, unchecked settings to a checked learner."""
 
 import dataclasses
-import importlib.util
 import math
-import pkgutil
-import sys
-import traceback
 from collections.abc import Mapping
 from numbers import Real
-from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-import jax
 import numpy as np
 
 from jaxcomp.errors import UsageError, unknown
 from jaxcomp.protocol import Config, Learner, Location
-from jaxcomp.registry import NAMES
 from jaxcomp.sweep.checks import explained
 from jaxcomp.sweep.experiment import SEED_LIMIT, Experiment
+from jaxcomp.sweep.modules import Modules, find
 
 _LARGEST = {int: 2**31 - 1, float: float(np.finfo(np.float32).max)}
 
@@ -38,7 +32,7 @@ class Setting:
 
     def parse(self, value: Any) -> Any:
         """`value`, which may be text from the command line, as this setting's type."""
-        value = value.item() if isinstance(value, np.generic) else value
+        value = value.item() if getattr(value, "shape", None) == () else value
         for word in self.words:
             if str(value) == str(word) or {str(value), str(word)} == {"none", "None"}:
                 return word
@@ -55,7 +49,8 @@ class Setting:
             high = _LARGEST[self.kind] if self.high is None else self.high
             if low <= number <= high and (self.kind is float or number.is_integer()):
                 return self.kind(number)
-        raise UsageError(f"'{self.name}' cannot be {value!r}. It takes {self.takes()}.")
+        several = " For several values, use --grid." * (isinstance(value, str) and "," in value)
+        raise UsageError(f"'{self.name}' cannot be {value!r}. It takes {self.takes()}.{several}")
 
     def takes(self) -> str:
         kinds: dict[type | None, str] = {
@@ -85,9 +80,7 @@ class Schema:
     """The classes of a learner and its parts, and the settings that they take together."""
 
     def __init__(self, parts: Mapping[str, str], source: str | None = None) -> None:
-        self.source = source
-        if source and source not in sys.path:
-            sys.path.append(source)  # last, so that a user's files cannot break other imports
+        self.modules = Modules(source)
         self.parts: dict[str, str] = {}
         self.classes: dict[str, Any] = {}
         self.settings = {setting.name: setting for setting in OWN}
@@ -100,10 +93,13 @@ class Schema:
     def _add(self, role: str, name: str, base: type, chosen: Mapping[str, str]) -> None:
         if role in self.parts:
             raise UsageError(f"'{name}' cannot be the {role} of another part that is itself a {role}.")
-        self._refuse_namesake(name)
-        cls = _find(role, name)
+        self.modules.note(name)
+        cls = find(role, name)
         if not (isinstance(cls, type) and issubclass(cls, base) and issubclass(cls, Config)):
-            raise UsageError(f"'{name}' cannot be the {role} here: it must be a subclass of {base.__name__}.")
+            fix = f"it must be a subclass of {base.__name__}"
+            if hasattr(cls, "step_env"):
+                fix = 'give a gymnax environment as the setting `environment`, with task = "gymnax"'
+            raise UsageError(f"'{name}' cannot be the {role} here: {fix}.")
         self.parts[role], self.classes[role] = name, cls
         hints = get_type_hints(cls)
         # Parts come last, so that a clash is blamed on the task and not on the learner that it plugs into.
@@ -121,20 +117,8 @@ class Schema:
         if key not in self.settings:
             raise unknown("setting", key, self.settings)
         if isinstance(value := self.settings[key].parse(value), str):
-            self._refuse_namesake(value)
+            self.modules.note(value)
         return value
-
-    def _refuse_namesake(self, name: str) -> None:
-        """Python would silently take another module of the same name for the one beside the file."""
-        module = name.partition(":")[0]
-        if self.source and ":" in name and (beside := Path(self.source) / f"{module}.py").is_file():
-            importlib.invalidate_caches()
-            origin = str(getattr(importlib.util.find_spec(module), "origin", beside))
-            if Path(origin).resolve() != beside.resolve():
-                raise UsageError(
-                    f"{beside} is hidden by another module named '{module}' ({origin}). "
-                    "Rename your file, or start a new Python process."
-                )
 
     def defaults(self) -> dict[str, Any]:
         return {key: setting.default for key, setting in self.settings.items()}
@@ -168,21 +152,6 @@ def describe(experiment: Experiment) -> str:
 def _reserved(cls: type) -> set[str]:
     methods = {name for name, member in vars(Learner).items() if callable(member)}
     return {"seed", "status", "step", "check", "replace", *(methods if issubclass(cls, Learner) else ())}
-
-
-def _find(role: str, name: str) -> Any:
-    if ":" not in name and name not in NAMES:
-        raise UsageError(f"{unknown(role, name, NAMES)} Name one of your own as 'module:Class'.")
-    if name in NAMES and jax.config.values["jax_enable_x64"]:
-        raise UsageError(f"The {role} '{name}' computes in 32 bits. Turn JAX_ENABLE_X64 off for it.")
-    try:
-        return pkgutil.resolve_name(NAMES.get(name, name))
-    except Exception as error:
-        cause = "".join(traceback.format_exception_only(error)).strip()
-        raise UsageError(
-            f"Cannot load the {role} '{name}': {cause}. Its module must be installed or lie beside the "
-            "experiment file."
-        ) from error
 
 
 def _setting(cls: type, field: dataclasses.Field[Any], hint: Any) -> Setting:

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcomp.errors import UsageError, unknown
+from jaxcomp.errors import UsageError
+from jaxcomp.protocol import has_nan
 from jaxcomp.sweep import arrays, devices
 from jaxcomp.sweep.engine import state_shapes, unwrap, wrap
 from jaxcomp.sweep.plan import Plan, Span
+from jaxcomp.sweep.progress import say
 from jaxcomp.sweep.settings import Schema
 from jaxcomp.sweep.store import Folder, read_table
 
@@ -71,10 +73,14 @@ def restore(folder: str | os.PathLike[str], /, seed: int, **cell: Any) -> Any:
         if (flat := arrays.read(path)) is None:
             raise UsageError(f"{path} is damaged. Run the sweep again to redo its runs.")
         learner = schema.build(plan.values(run.group, run.start % len(plan.cells)) | moved)
+        schema.modules.compare(plan.code, store.path)
         like = jax.eval_shape(learner.weights, state_shapes(learner))
         rows = arrays.unflatten(flat, jax.eval_shape(unwrap, like), span.size)
         row = run.start - span.start
-        return learner.model(wrap(jax.tree.map(lambda x, row=row: jnp.asarray(x[row]), rows), like))
+        weights = jax.tree.map(lambda x, row=row: jnp.asarray(x[row]), rows)
+        if has_nan(weights):
+            say(f"Warning: {plan.describe(run)} diverged, and its weights hold NaN.")
+        return learner.model(wrap(weights, like))
     raise UsageError(
         f"The weights of {plan.describe(run)} were not kept (keep_weights={plan.settings['keep_weights']}). "
         "Run that seed again in another folder, with --set keep_weights=all."
@@ -84,7 +90,7 @@ def restore(folder: str | os.PathLike[str], /, seed: int, **cell: Any) -> Any:
 def _find_run(plan: Plan, seed: int, given: dict[str, Any]) -> Span:
     for key, value in given.items():
         if value not in (values := plan.grid.get(key, [plan.settings.get(key)])):
-            raise unknown(f"value of {key}", str(value), map(str, values))
+            raise UsageError(f"{value!r} is no value of {key} in this sweep. Choose from: {values}.")
     cell = {key: values[0] for key, values in plan.grid.items() if len(values) == 1} | given
     if missing := [key for key in plan.grid if key not in cell]:
         raise UsageError(f"Say which run you mean, as in {missing[0]}={plan.grid[missing[0]][0]!r}.")

@@ -109,7 +109,7 @@ class Worker:
 
     def _train(self, span: Span) -> None:
         engine, batch = self.engine, self.group.batch(self.engine, span)
-        if saved := checkpoints.latest(self.folder, span, engine.shapes, self.group.metrics):
+        if saved := checkpoints.latest(self.folder, span, engine.shapes, ["step", *self.group.metrics]):
             step, state, curve = saved.step, engine.put(saved.state, batch.slots), saved.curve
             self.progress.reached(self.progress.runs_done, self.progress.steps_done + step * span.size)
         else:
@@ -132,7 +132,7 @@ class Worker:
                 state, steps = self.pace.train(engine, batch, state, point - step)
                 step += steps
                 self.progress.trained(steps * span.size)
-            curve.append(engine.evaluate(batch, state))
+            curve.append({"step": np.full(span.size, point), **engine.evaluate(batch, state)})
         weights = None if self.keeper.keep == "none" else engine.weights(batch, state)
         self._write(self._finish, span, curve, weights)
         self.progress.reached(self.progress.runs_done + span.size, self.progress.steps_done)
@@ -142,12 +142,10 @@ class Worker:
             for _, path in self.folder.entries(kind, span):
                 self.folder.remove(path)
         finite = np.all([np.isfinite(values) for values in curve[-1].values()], axis=0)
-        final = {name: np.where(finite, values, np.nan) for name, values in curve[-1].items()}
+        final = {name: np.where(finite, curve[-1][name], np.nan) for name in self.group.metrics}
         runs = {"seed": self.group.plan.runs(span)[0], "status": np.where(finite, "ok", "diverged")}
-        labels = pd.DataFrame({**runs, **self.group.labels(span)})
-        points = [
-            labels.assign(step=step, **values) for step, values in zip(self.group.points, curve, strict=True)
-        ]
+        labels = pd.DataFrame({**runs, **self.group.plan.labels(span)})
+        points = [labels.assign(**point) for point in curve]
         kernel = "fused" if self.engine.kernel else "xla"
         shape = {"kernel": kernel, "devices": len(self.engine.devices), "chunk": self.engine.runs}
         provenance = self.folder.record(devices.provenance() | shape)

@@ -1,5 +1,6 @@
 """Tasks that are played in episodes: the base class, and any gymnax environment as one."""
 
+import dataclasses
 import functools
 import pkgutil
 from collections.abc import Callable
@@ -130,15 +131,19 @@ class Episodic(Config):
 
 
 @functools.cache
+def _instance(maker: Any) -> Any:
+    """One for each name or class, since gymnax compiles anew for each instance."""
+    return gymnax.make(maker)[0] if isinstance(maker, str) else maker()
+
+
 def load(name: str) -> Any:
-    """One instance for each name, since gymnax compiles anew for each instance."""
     if name in gymnax.registered_envs:
-        return gymnax.make(name)[0]
+        return _instance(name)
     if ":" not in name:
         error = unknown("environment", name, gymnax.registered_envs)
         raise UsageError(f"{error} Name one of your own as 'module:Class'.")
     try:
-        return pkgutil.resolve_name(name)()
+        return _instance(pkgutil.resolve_name(name))
     except Exception as error:
         raise UsageError(
             f"Cannot make the environment '{name}' ({type(error).__name__}: {error}). Its module must be "
@@ -146,10 +151,11 @@ def load(name: str) -> Any:
         ) from error
 
 
-class Gymnax(Episodic):
+class GymnaxTask(Episodic):
     """An environment by its gymnax name, or as "module:Class", with its default parameters.
 
     `max_steps` replaces its time limit, unless 0. Turn `bootstrap` off where that limit is the true end.
+    Each setting that a subclass adds replaces the environment's parameter of that name.
     """
 
     environment: str = static("")
@@ -158,8 +164,11 @@ class Gymnax(Episodic):
 
     def make(self) -> tuple[Any, Any]:
         env = load(self.environment)
-        params = env.default_params
-        return env, params.replace(max_steps_in_episode=self.max_steps) if self.max_steps else params
+        changes = self._parameters() | ({"max_steps_in_episode": self.max_steps} if self.max_steps else {})
+        return env, env.default_params.replace(**changes) if changes else env.default_params
+
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _fields(self) - _fields(GymnaxTask)}
 
     @property
     def bootstraps(self) -> bool:
@@ -168,11 +177,18 @@ class Gymnax(Episodic):
     def check(self) -> None:
         if not self.environment:
             raise UsageError("The task 'gymnax' needs the setting `environment`, such as \"CartPole-v1\".")
-        _check(self.environment)
+        env = load(self.environment)
+        _check(self.environment, env.__class__)
+        for name in self._parameters():
+            if name not in (known := _fields(env.default_params)):
+                raise unknown(f"parameter of {self.environment}", name, known)
+
+
+def _fields(dataclass: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(dataclass)}
 
 
 @functools.cache  # every cell of a grid asks
-def _check(name: str) -> None:
-    env = load(name)
+def _check(name: str, kind: type) -> None:
     # Some of gymnax's own environments, MemoryChain among them, leave the bounds that they declare.
-    check_environment(name, env, bounds=not type(env).__module__.startswith("gymnax."))
+    check_environment(name, load(name), bounds=not kind.__module__.startswith("gymnax."))

@@ -84,13 +84,24 @@ def _check_tokens(structure: Any, *leaves: float) -> None:
     indices = np.linspace(0, max(task.episodes - 1, 0), CHECKED_EPISODES).astype(np.int32)
     keys = jax.random.split(jax.random.PRNGKey(0), CHECKED_EPISODES)
     try:
-        drawn = jax.jit(jax.vmap(type(task).sample, (None, 0, 0)))(task, keys, indices)
+        drawn, again = (
+            jax.jit(jax.vmap(type(task).sample, (None, 0, 0)))(task, keys, indices) for _ in range(2)
+        )
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise UsageError(
             f"{name}.sample cannot be compiled: {str(error).splitlines()[0]} "
             "Use jax.numpy and jnp.where on drawn values, in place of NumPy and `if`."
         ) from error
+    if isinstance(drawn, Episode) and (drawn.inputs.ndim != 2 or drawn.inputs.shape != drawn.targets.shape):
+        raise UsageError(
+            f"{name}.sample gives inputs of shape {drawn.inputs.shape[1:]} and targets of shape "
+            f"{drawn.targets.shape[1:]}. Both must be (steps,); use the target -1 where no answer is due."
+        )
     _check_episodes(task, f"{name}.sample", drawn)
+    if not all(map(np.array_equal, drawn, again)):
+        raise UsageError(
+            f"{name}.sample must draw from its key. Compiling freezes NumPy's and Python's draws."
+        )
     splits = task.splits()
     if not isinstance(splits, dict) or not splits:
         raise UsageError(f"{name}.splits must return a dict of at least one named batch of episodes.")

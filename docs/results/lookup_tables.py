@@ -60,7 +60,7 @@ def plateau() -> pd.DataFrame:
 
 
 def automaton() -> pd.DataFrame:
-    frame = read("lookup-automaton-short")
+    frame = read("lookup-automaton")
     row = means(frame, ["accuracy", "atomic_accuracy", "composed_accuracy"])
     return pd.DataFrame([row | {"Worst run": f"{frame['accuracy'].min():.1%}", "Paper": "96%"}])
 

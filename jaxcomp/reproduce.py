@@ -89,7 +89,7 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
 
 
 def _announce_time(unfinished: list[Job]) -> None:
-    say("Timing a few seconds of each experiment, for an estimate.")
+    say("Compiling each experiment and timing its start, for an estimate. This takes some minutes.")
     total = 0.0
     for job in unfinished:
         cost = forecast(job)

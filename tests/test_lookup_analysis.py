@@ -33,6 +33,18 @@ def test_reruns_leave_out_the_runs_that_were_picked():
     assert {seed: list(sample) for seed, sample in reruns(frame).items()} == {0: [0.2], 1: [0.3]}
 
 
+def test_reruns_are_titled_with_their_score_in_the_search():
+    study = {
+        "search": runs([0.75, 0.25], seed=[3, 1]),
+        "initialisation": runs([0.1, 0.2, 0.3], seed=100, init_seed=[3, 1, 7]),
+    }
+    assert {title: list(sample) for title, sample in lookup._named_reruns(study).items()} == {
+        "Seed 1, 25% in the search": [0.2],
+        "Seed 3, 75% in the search": [0.1],
+        "Seed 7": [0.3],
+    }
+
+
 def test_the_extremes_are_two_seeds_that_did_not_diverge():
     assert extremes(runs([0.5, np.nan, 0.1, 0.5, 0.1], seed=[9, 8, 7, 6, 5]).frame) == [6, 5]
     assert extremes(runs([0.0, 0.0, 0.0]).frame) == [0, 1]

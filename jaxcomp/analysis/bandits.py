@@ -174,5 +174,6 @@ def section(out: Path) -> Section:
         table = by_trial(runs, ["rule", "curriculum", "budget"])
         spent = runs.groupby(["rule", "curriculum", "budget"], sort=False).description_length.mean()
         table.insert(3, "nats used", spent.round(1).to_numpy())
-        items.append(Table("Regret of meta-RL agents with a budget on their description length.", table))
+        caption = "Regret of meta-RL agents with a budget on their description length"
+        items.append(Table(f"{caption}, after {runs.episodes.max():,} episodes.", table))
     return Section("Compositional bandits", items, found)

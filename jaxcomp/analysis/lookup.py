@@ -64,6 +64,15 @@ def _picked(study: Study) -> str:
     return "other seeds than the search's best and worst"
 
 
+def _named_reruns(study: Study) -> dict[str, np.ndarray]:
+    """Each initialisation's reruns, under a title that says how it did in the search."""
+    searched = dict(zip(study["search"].column("seed"), study["search"].column(), strict=True))
+    return {
+        f"Seed {seed}" + (f", {searched[seed]:.0%} in the search" if seed in searched else ""): sample
+        for seed, sample in reruns(study["initialisation"].frame).items()
+    }
+
+
 def _claims(study: Study) -> Iterator[Claim]:
     def claim(name: str, text: str, paper: str, ours: Estimate, low: float, high: float) -> Claim:
         return Claim(text, paper, ours, (low, high), True, study[name].shorter_than(FULL_LENGTH))
@@ -121,8 +130,8 @@ def _items(study: Study) -> Iterator[Plot | Table | str]:
                 f"Figure {number}. {label}, after {ran[name].length} episodes.",
                 figure,
             )
-    if samples := reruns(study["initialisation"].frame):
-        figure = figures.histograms({f"Initialisation {seed}": sample for seed, sample in samples.items()})
+    if samples := _named_reruns(study):
+        figure = figures.histograms(samples)
         length = study["initialisation"].length
         caption = f"Figures 8 and 9. Initialisations rerun for {length} episodes: {_picked(study)}."
         yield Plot("lookup-figures-8-9", caption, figure)

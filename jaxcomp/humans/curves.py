@@ -56,13 +56,21 @@ def legend(figure: Any) -> None:
         handles, labels = ax.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     if entries:
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, frameon=False)
+        columns = min(len(figure.axes) + 2, 4)
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False)
 
 
-def _trial_axes(ax: Any, title: str) -> None:
-    ax.set(
-        title=title, xticks=range(1, TRIALS + 1), xlabel="Trial of the final sub-task", ylabel="Mean regret"
-    )
+def _cell_panels(frame: pd.DataFrame, **options: Any) -> tuple[Any, dict[tuple[str, bool], Any]]:
+    """A titled panel for each rule and condition that `frame` has."""
+    present = [key for key in CELLS if len(cell(frame, *key))]
+    figure, axes = panels(*((2, 2) if present == CELLS else (1, len(present))), **options)
+    for ax, (rule, curriculum) in zip(axes, present, strict=True):
+        ax.set_title(f"{rule.capitalize()}, {CONDITIONS[curriculum]}")
+    return figure, dict(zip(present, axes, strict=True))
+
+
+def _trial_axes(ax: Any) -> None:
+    ax.set(xticks=range(1, TRIALS + 1), xlabel="Trial of the final sub-task", ylabel="Mean regret")
     ax.set_ylim(bottom=0)
 
 
@@ -79,23 +87,24 @@ def figure_3(curves: pd.DataFrame) -> Plot:
             ax.axhline(np.average(shown.chance, weights=shown.n), color="grey", linestyle=":", label="chance")
         else:
             ax.text(0.5, 0.5, "no participants", transform=ax.transAxes, ha="center")
-    for ax, (tasks, rule) in zip(axes, titles, strict=True):
-        _trial_axes(ax, f"{rule.capitalize()}, {'last task' if tasks == 'last' else 'all tasks'}")
+        ax.set_title(f"{rule.capitalize()}, {'last task' if tasks == 'last' else 'all tasks'}")
+    for ax in axes:
+        _trial_axes(ax)
     legend(figure)
     return Plot("people-regret", "People's regret, with 95% intervals over participants.", figure)
 
 
 def models_figure(people: pd.DataFrame, models: pd.DataFrame) -> Plot:
     """People (all tasks) beside models, which have a column `model`."""
-    figure, axes = panels(2, 2, sharey=True)
-    for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
+    figure, axes = _cell_panels(models, sharey=True)
+    for (rule, curriculum), ax in axes.items():
         for style, name in enumerate(models.model.unique()):
             if len(curve := cell(models[models.model == name], rule, curriculum)):
                 draw(ax, curve, "trial", name, style)
         if len(curve := cell(people, rule, curriculum)):
             draw(ax, curve, "trial", "people", 0, color="black", linewidth=2.5)
-    for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
-        _trial_axes(ax, f"{rule.capitalize()}, {CONDITIONS[curriculum]}")
+    for ax in axes.values():
+        _trial_axes(ax)
     legend(figure)
     caption = (
         "People and models on the same reward functions, with 95% intervals over participants or runs. "
@@ -105,17 +114,15 @@ def models_figure(people: pd.DataFrame, models: pd.DataFrame) -> Plot:
 
 
 def likelihood_figure(ranking: pd.DataFrame) -> Plot:
-    figure, axes = panels(2, 2, sharex=True)
-    for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
+    figure, axes = _cell_panels(ranking, sharex=True)
+    for (rule, curriculum), ax in axes.items():
         rows = cell(ranking, rule, curriculum)[::-1]
         ax.errorbar(
             rows.log_likelihood, range(len(rows)), xerr=(rows.high - rows.log_likelihood).fillna(0), fmt="o"
         )
         ax.set_yticks(range(len(rows)), map(_plain, rows.model))
         ax.axvline(-np.log(ARMS), color="grey", linestyle=":", label="chance")
-        ax.set(
-            title=f"{rule.capitalize()}, {CONDITIONS[curriculum]}", xlabel="Held-out log-likelihood a choice"
-        )
+        ax.set_xlabel("Held-out log-likelihood a choice")
     legend(figure)
     caption = "How well each model predicts people's choices, with 95% intervals over participants."
     return Plot("people-likelihood", caption, figure)
@@ -123,17 +130,16 @@ def likelihood_figure(ranking: pd.DataFrame) -> Plot:
 
 def budget_figure(people: pd.DataFrame, bounded: pd.DataFrame) -> Plot:
     """Mean regret against the budget, with people's as a band. `people` has one row a cell."""
-    figure, axes = panels(2, 2, sharey=True)
-    for ax, (rule, curriculum) in zip(axes, CELLS, strict=True):
+    figure, axes = _cell_panels(bounded, sharey=True)
+    for (rule, curriculum), ax in axes.items():
         for style, (name, curve) in enumerate(cell(bounded, rule, curriculum).groupby("model")):
             draw(ax, curve, "budget", name, style)
             ax.set_xscale("log")
         for row in cell(people, rule, curriculum).itertuples():
             ax.axhline(row.regret, color="black", linestyle="--", label="people")
             ax.axhspan(row.low, row.high, color="black", alpha=0.15, linewidth=0)
-        title = f"{rule.capitalize()}, {CONDITIONS[curriculum]}"
-        ax.set(title=title, xlabel="Budget (nats)", ylabel="Mean regret, trials 1 to 5")
-    axes[0].set_ylim(bottom=0)
+        ax.set(xlabel="Budget (nats)", ylabel="Mean regret, trials 1 to 5")
+    figure.axes[0].set_ylim(bottom=0)
     legend(figure)
     caption = "Regret against the weights' description length, with 95% intervals over runs or participants."
     return Plot("people-budget", caption, figure)

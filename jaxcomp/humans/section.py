@@ -73,6 +73,10 @@ def _models(
 
     nearest = comparison.closest(comparison.model_curves(result)).query("trial == 1")
     items: list[Plot | Table | str] = [*result.notes, *comparison.plots(result)]
+    if not all(covered):
+        items.insert(
+            0, "Models are compared with people only in the conditions that agents were trained for."
+        )
     items.append(Table("Held-out log-likelihood a choice.", comparison.ranking(result.fits).round(3)))
     caption = "Root mean square distance of each model's regret curve from people's, at its nearest variant."
     items.append(Table(caption, nearest[[*curves.CELL, "model", "variant", "distance"]].round(2)))

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import jaxcomp
+from jaxcomp.analysis.sections import Plot
 from jaxcomp.errors import UsageError
 from jaxcomp.humans import agents, comparison, likelihood, section
 from jaxcomp.humans.agents import Histories, Variant
@@ -176,3 +177,6 @@ def test_the_section_with_and_without_data(tmp_path, participants, pool_zip, tra
     made = section.section(trained, tmp_path)
     assert [claim.verdict for claim in made.claims] == ["agrees"] * 3
     assert "people-budget" in [getattr(item, "name", None) for item in made.items]
+    assert any("only in the conditions" in item for item in made.items if isinstance(item, str))
+    for plot in [item for item in made.items if isinstance(item, Plot)][1:]:
+        assert [ax.get_title() for ax in plot.figure.axes] == ["Additive, no curriculum"]

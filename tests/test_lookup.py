@@ -186,3 +186,17 @@ def test_mistakes_in_a_users_task_are_named(change, message):
     Supervised(task=Mine()).check()
     with pytest.raises(UsageError, match=message):
         Supervised(task=type("Broken", (Mine,), change)()).check()
+
+
+@pytest.mark.parametrize("changes", [{}, {"bits": 2, "tables": 3, "depth": 3}])
+def test_each_tables_accuracy_agrees_with_the_answers_as_text(changes):
+    task = Lookup(accuracy_by_table=True, **changes)
+    heldout = task.splits()["heldout"]
+    mistakes = np.random.default_rng(0).random(heldout.targets.shape) < 0.2
+    said = np.where(mistakes & (heldout.targets >= 0), (heldout.targets + 1) % 3, heldout.targets)
+    pairs = list(zip(texts(task, heldout), texts(task, heldout._replace(targets=said)), strict=True))
+    scores = task.partial_accuracies({"heldout": said == heldout.targets})
+    for name, start in ("first", 0), ("second", task.bits):
+        result = slice(start, start + task.bits)
+        expected = np.mean([right[result] == ours[result] for (_, right), (_, ours) in pairs])
+        assert 0 < expected < 1 and scores[f"heldout_{name}_table_accuracy"] == pytest.approx(expected)

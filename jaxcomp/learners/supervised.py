@@ -127,14 +127,13 @@ class Supervised(Learner):
 
     def evaluate(self, state: TrainState) -> Metrics:
         splits = self.task.splits()
+        episodes = join(list(splits.values()))  # one pass compiles fastest
         with jax.default_matmul_precision(PRECISIONS[self.precision]):
-            right = lookup_passes.correct(
-                state.weights, join(list(splits.values()))
-            )  # one pass compiles fastest
-        ends = np.cumsum([len(episodes.inputs) for episodes in splits.values()])
-        return {
-            f"{name}_accuracy": x.mean() for name, x in zip(splits, jnp.split(right, ends[:-1]), strict=True)
-        }
+            tokens = lookup_passes.correct_tokens(state.weights, episodes)
+        ends = np.cumsum([len(split.inputs) for split in splits.values()])
+        correct = dict(zip(splits, jnp.split(tokens, ends[:-1]), strict=True))
+        accuracies = {f"{name}_accuracy": right.all(axis=1).mean() for name, right in correct.items()}
+        return accuracies | self.task.partial_accuracies(correct)
 
     def weights(self, state: TrainState) -> Weights:
         return state.weights

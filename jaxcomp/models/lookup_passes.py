@@ -85,13 +85,18 @@ def _backward(weights: Weights, trace: Trace, d_hidden: jax.Array) -> jax.Array:
     return jax.lax.scan(step, (zeros, zeros), steps, reverse=True)[1]
 
 
-def correct(weights: Weights, episodes: Episode) -> jax.Array:
-    """Whether the network, fed its own output, gets every token of each episode right: `bool[N]`."""
+def correct_tokens(weights: Weights, episodes: Episode) -> jax.Array:
+    """On which steps the network, fed its own output, is right: `bool[N, T]`. So is one with no target."""
 
     def one(episode: Episode) -> jax.Array:
-        return (_forward(weights, episode, teacher=False).said == episode.targets).all()
+        return _forward(weights, episode, teacher=False).said == episode.targets
 
     return jax.lax.map(one, episodes, batch_size=EVALUATION_BATCH)
+
+
+def correct(weights: Weights, episodes: Episode) -> jax.Array:
+    """Whether it gets every token of each episode right: `bool[N]`."""
+    return correct_tokens(weights, episodes).all(axis=1)
 
 
 def loss_and_gradient(

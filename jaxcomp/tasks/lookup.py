@@ -35,12 +35,17 @@ class Lookup(TokenTask):
     """Atomic episodes first, then episodes drawn evenly from the atomic and composed training items."""
 
     bits: int = static(3, low=1, high=10)
+    """The length of the strings that a table maps."""
     tables: int = static(8, low=1, high=26)
+    """How many tables there are."""
     depth: int = static(2, low=2, high=16)
     """Composed tasks chain from two to this many tables."""
     intermediate_outputs: bool = static(True)
+    """Ask for each table's result in a chain, and not only for the last."""
     atomic_episodes: int = static(1_000_000, low=0, high=10**9)
+    """The length of the first phase, which asks about one table at a time."""
     mixed_episodes: int = static(1_000_000, low=0, high=10**9)
+    """The length of the second phase, which mixes atomic and composed items."""
     tables_seed: int = static(0, low=0, high=2**32 - 1)
     """Fixes the tables, the withheld items and the shuffle of the codes."""
     codes: Literal["plain", "shuffled", "renamed", "random"] = static("plain")
@@ -52,6 +57,8 @@ class Lookup(TokenTask):
     """Withhold a quarter of each pair's inputs, or of the pairs, and every longer chain through those."""
     validation: bool = static(False)
     """Move half of the withheld items into a `validation` split."""
+    accuracy_by_table: bool = static(False)
+    """Also score the first and the second table's result apart, on the held-out items."""
 
     def check(self) -> None:
         count = sum(self.tables**depth for depth in range(1, self.depth + 1)) * 2**self.bits
@@ -111,6 +118,17 @@ class Lookup(TokenTask):
     def splits(self) -> dict[str, Episode]:
         inputs, targets, rows = self.items
         return {name: Episode(jnp.asarray(inputs[r]), jnp.asarray(targets[r])) for name, r in rows.items()}
+
+    def partial_accuracies(self, correct: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        if not (self.accuracy_by_table and self.intermediate_outputs):
+            return {}
+        due = self.items.targets[self.items.rows["heldout"]] != NO_TARGET
+        # Each result is `bits` tokens of the answer. The steps before and after the answer get -1.
+        result = np.where(due, (due.cumsum(axis=1) - 1) // self.bits, -1)
+        return {
+            f"heldout_{name}_table_accuracy": correct["heldout"].all(axis=1, where=result == index).mean()
+            for index, name in enumerate(("first", "second"))
+        }
 
     def encode(self, prompt: str, answer: str) -> tuple[list[int], list[int]]:
         """The padded inputs and targets of an item such as `("NCg:001.", "110.")`."""

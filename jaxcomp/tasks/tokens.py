@@ -65,6 +65,10 @@ class TokenTask(Config):
         """Named batches of episodes, `int32[N, T]`. Each gives a `<name>_accuracy` column."""
         raise NotImplementedError(f"{type(self).__name__} needs a `splits` method")
 
+    def partial_accuracies(self, correct: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        """Further metrics, given on which steps of each split the network was right, `bool[N, T]`."""
+        return {}
+
 
 def check_tokens(task: TokenTask) -> None:
     """Raise `UsageError` if a task breaks the rules above. Each distinct task is inspected once."""

@@ -16,6 +16,7 @@ SEED_LIMIT = 2**32
 SCALES = ("smoke", "laptop", "paper")
 _KEYS = {
     "description": str,
+    "extends": str,
     "learner": str,
     "seeds": int | str,
     "settings": dict,
@@ -67,25 +68,39 @@ class Experiment:
                 f"{name!r} is no experiment. Give a name from `jaxcomp list`, or a TOML file with a line "
                 'such as: learner = "module:Class"'
             )
-        shipped = built_in().get(str(name))
-        path = shipped or Path(name)
+        return cls._read(str(name), ())
+
+    @classmethod
+    def _read(cls, name: str, extended_by: tuple[Path, ...]) -> Self:
+        """`extended_by` lists the files that led here. A path is relative to the last of them."""
+        shipped = built_in().get(name)
+        path = shipped or (extended_by[-1].parent / name if extended_by else Path(name))
         if not (path.is_file() or path.suffix == ".toml"):
-            raise unknown("experiment", str(name), built_in())
+            raise unknown("experiment", name, built_in())
+        if path.resolve() in extended_by:
+            raise UsageError(f"{path} extends itself. Remove one `extends` line from the circle.")
         table = _read_toml(path)
+        _check_keys(path, table)
+        if "extends" in table:
+            base = cls._read(table["extends"], (*extended_by, path.resolve()))
+        else:
+            base = cls("", "", {}, range(1), {}, {}, {}, None)
         # Any other string names a part, such as the task. Only the learner knows which parts it has.
         parts = {key: value for key, value in table.items() if key == "learner" or key not in _KEYS}
-        for key, value in table.items():
-            if not isinstance(value, _KEYS.get(key, str)):
-                if key in _KEYS:
-                    raise UsageError(f"{path}: '{key}' cannot be {value!r}. See docs/sweeps.md for its form.")
-                raise UsageError(f"{path}: {unknown('key', key, _KEYS)} Settings go under [settings].")
-        if "learner" not in parts:
+        if "learner" not in base.parts | parts:
             raise UsageError(f'{path} names no learner. Add a line such as: learner = "supervised"')
         source = None if shipped else str(path.resolve().parent)
-        bare = cls(
-            path.stem, table.get("description", ""), parts, range(1), {}, {}, table.get("scale", {}), source
+        if base.source and not _names_a_module(table):
+            source = base.source
+        own = replace(
+            base,
+            name=path.stem,
+            description=table.get("description", base.description),
+            parts=base.parts | parts,
+            scales=table.get("scale", {}),
+            source=source,
         )
-        return bare.override(table.get("seeds"), table.get("settings"), table.get("grid"))
+        return own.override(table.get("seeds"), table.get("settings"), table.get("grid"))
 
     def override(
         self,
@@ -113,6 +128,24 @@ class Experiment:
         changes = self.scales[scale]
         base = replace(self, grid={}) if "grid" in changes else self
         return base.override(**changes)
+
+
+def _check_keys(path: Path, table: Mapping[str, Any]) -> None:
+    for key, value in table.items():
+        if isinstance(value, _KEYS.get(key, str)):
+            continue
+        if key in _KEYS:
+            raise UsageError(f"{path}: '{key}' cannot be {value!r}. See docs/sweeps.md for its form.")
+        raise UsageError(f"{path}: {unknown('key', key, _KEYS)} Settings go under [settings].")
+
+
+def _names_a_module(value: Any) -> bool:
+    """Whether any text in this part of a file has the form "module:Class"."""
+    if isinstance(value, dict):
+        return _names_a_module(list(value.values()))
+    if isinstance(value, list):
+        return any(map(_names_a_module, value))
+    return isinstance(value, str) and bool(re.fullmatch(r"[\w.]+:[^\W\d][\w.]*", value))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

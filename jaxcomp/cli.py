@@ -1,5 +1,6 @@
 """The command line: argument parsing only. Commands import what they need, so `--help` is quick."""
 
+import io
 import re
 import sys
 from importlib import metadata
@@ -122,7 +123,7 @@ def run(
 @app.command()
 def status(folder: Sweep) -> None:
     """Show which runs are done, running, failed and missing."""
-    from jaxcomp.sweep.results import status
+    from jaxcomp.sweep.status import status
 
     print(status(folder))
 
@@ -175,6 +176,9 @@ def bench(
 
 
 def main() -> None:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a folder's name need not be text
     try:
         app(prog_name="jaxcomp")
     except (UsageError, SweepError) as error:

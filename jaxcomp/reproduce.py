@@ -7,6 +7,7 @@ from jaxcomp.analysis import bandits, lookup, lookup_beyond
 from jaxcomp.analysis.lookup_runs import extremes
 from jaxcomp.analysis.page import write_page
 from jaxcomp.humans import section as people
+from jaxcomp.paths import check_writable, local_path
 from jaxcomp.sweep import slurm
 from jaxcomp.sweep.execute import execute
 from jaxcomp.sweep.experiment import Experiment, built_in
@@ -58,7 +59,8 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
         people.check(human_data)
     if cluster:
         slurm.check(cluster)
-    Folder(out).is_new()
+    out = local_path(out)
+    check_writable(out)
     say(ABOUT[scale])
     planned = jobs(out, scale, human_data)
     ready = [_ready(job, planned) for job in planned]

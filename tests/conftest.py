@@ -1,8 +1,12 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
+from walk import WALK
 
+import jaxcomp
+from jaxcomp import cli
 from jaxcomp.sweep import devices
 
 # Tests share kernels and compiled programs with each other, and leave the user's cache alone.
@@ -17,3 +21,34 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the human and machine-tasks data are not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def short(tmp_path_factory):
+    """A finished sweep of six walks in three chunks. Tests change only copies of it."""
+    jaxcomp.sweep(WALK, out := tmp_path_factory.mktemp("short"), chunk=2)
+    return out
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def call(*args, code=0):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["jaxcomp", *map(str, args)])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        captured = capsys.readouterr()
+        assert exit.value.code == code, captured.err
+        return captured
+
+    return call
+
+
+@pytest.fixture
+def refused(command):
+    def call(*args):
+        out, err = command(*args, code=2)
+        assert not out and len(err.splitlines()) == 1
+        return err
+
+    return call

@@ -11,31 +11,6 @@ import pytest
 from walk import WALK, Walk, snapshot
 
 import jaxcomp
-from jaxcomp import cli
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def call(*args, code=0):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["jaxcomp", *map(str, args)])
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        captured = capsys.readouterr()
-        assert exit.value.code == code, captured.err
-        return captured
-
-    return call
-
-
-@pytest.fixture
-def refused(command):
-    def call(*args):
-        out, err = command(*args, code=2)
-        assert not out and len(err.splitlines()) == 1
-        return err
-
-    return call
 
 
 def test_run_status_and_results(command, tmp_path):

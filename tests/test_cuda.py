@@ -87,7 +87,7 @@ def test_passes_its_self_check_and_trains_in_a_sweep_on_several_devices(emulated
         return engine.fetch(state, batch)
 
     whole, cut = trained(5), trained(1, 0, 4)
-    assert list(whole.episode) == [5] * 3 and len(set(whole.loss)) == 3
+    assert list(whole["state.episode"]) == [5] * 3 and len(set(whole["state.loss"])) == 3
     jax.tree.map(np.testing.assert_array_equal, whole, cut)
 
 

@@ -10,8 +10,8 @@ import pytest
 from jaxcomp.learners import supervised_fused
 from jaxcomp.protocol import Learner
 from jaxcomp.registry import NAMES
-from jaxcomp.sweep.engine import state_shapes
 from jaxcomp.sweep.settings import Schema
+from jaxcomp.sweep.state import state_shapes
 
 RUNS = 3
 LEARNERS = [name for name, path in NAMES.items() if issubclass(pkgutil.resolve_name(path), Learner)]

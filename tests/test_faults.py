@@ -8,22 +8,17 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import jax
 import pytest
 from pandas.testing import assert_frame_equal
-from walk import WALK, finish, snapshot, start, wait_for
+from walk import WALK, finish, snapshot, start, stopped_early, wait_for
 
 import jaxcomp
 from jaxcomp.errors import SweepError
-from jaxcomp.sweep import store
 from jaxcomp.sweep.engine import Engine
-from jaxcomp.sweep.execute import execute
-from jaxcomp.sweep.experiment import Experiment
-from jaxcomp.sweep.job import Job
-from jaxcomp.sweep.results import status
+from jaxcomp.sweep.status import status
 
 # Long enough that a process is still training when the test reaches it.
 LONG = {"length": 150_000, "evaluate_every": 1000}
@@ -35,12 +30,6 @@ def assert_same(folder, reference):
     assert_frame_equal(jaxcomp.load(folder), jaxcomp.load(reference), check_exact=True)
     assert_frame_equal(jaxcomp.load_curves(folder), jaxcomp.load_curves(reference), check_exact=True)
     assert not [path for kind in ("tmp", "claims", "checkpoints") for path in folder.glob(f"{kind}/g*")]
-
-
-@pytest.fixture(scope="module")
-def short(tmp_path_factory):
-    jaxcomp.sweep(WALK, out := tmp_path_factory.mktemp("short"), chunk=2)
-    return out
 
 
 @pytest.fixture(scope="module")
@@ -60,16 +49,6 @@ def trained(monkeypatch):
 
     monkeypatch.setattr(Engine, "train", train)
     return calls
-
-
-def stopped_early(out, trained):
-    class AfterSomeSteps(threading.Event):
-        def is_set(self):
-            return sum(trained) >= 6 * 15
-
-    execute(Job(Experiment.read(WALK), out), AfterSomeSteps())
-    (checkpoint,) = out.glob("checkpoints/*")
-    return checkpoint
 
 
 @pytest.mark.parametrize(
@@ -92,7 +71,7 @@ def test_a_sweep_signalled_on_four_devices_resumes_on_others(tmp_path, long, tra
 
 
 def test_a_resume_repeats_no_step_whatever_its_chunk(tmp_path, short, trained):
-    stopped_early(tmp_path, trained)
+    stopped_early(tmp_path)
     jaxcomp.sweep(WALK, tmp_path, chunk=4)
     assert sum(trained) == 6 * 30
     assert_same(tmp_path, short)
@@ -158,7 +137,7 @@ def test_a_truncated_file_is_named_and_only_its_runs_are_redone(tmp_path, short,
 
 
 def test_a_truncated_checkpoint_is_named_and_redone(tmp_path, short, trained, capsys):
-    truncate(checkpoint := stopped_early(tmp_path, trained))
+    truncate(checkpoint := stopped_early(tmp_path))
     assert str(checkpoint) in status(tmp_path)
     jaxcomp.sweep(WALK, tmp_path)
     assert f"{checkpoint} is damaged" in capsys.readouterr().err
@@ -176,12 +155,12 @@ def test_a_newer_format_is_refused_by_name(tmp_path, short):
 
 
 def test_a_failed_write_is_explained_and_the_sweep_resumes(tmp_path, short, monkeypatch):
-    def full(table, path, **options):
-        Path(path).write_bytes(b"PAR1")
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    def full_at_tables(_):
+        if any(tmp_path.glob("tmp/*.parquet.*")):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch, pytest.raises(SweepError, match="Free some space"):
-        patch.setattr(store.pq, "write_table", full)
+        patch.setattr(os, "fsync", full_at_tables)
         jaxcomp.sweep(WALK, tmp_path, chunk=2)
     assert "No space left" in status(tmp_path)
     jaxcomp.sweep(WALK, tmp_path, chunk=3)

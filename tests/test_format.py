@@ -9,12 +9,12 @@ from flax import nnx
 from pandas.testing import assert_frame_equal
 
 import jaxcomp
-from jaxcomp.registry import NAMES
-from jaxcomp.sweep import arrays
-from jaxcomp.sweep.engine import Engine, state_shapes, unwrap
+from jaxcomp.registry import LEARNERS
+from jaxcomp.sweep.engine import Engine
 from jaxcomp.sweep.experiment import Experiment
 from jaxcomp.sweep.job import Job
-from jaxcomp.sweep.results import status
+from jaxcomp.sweep.state import flatten, state_shapes
+from jaxcomp.sweep.status import status
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SWEEP = {
@@ -53,7 +53,8 @@ def saved(name):
     return [
         f"{name} {kind} {key} {leaf.dtype}{list(leaf.shape)}"
         for kind, tree in (("checkpoint", state), ("weights", jax.eval_shape(learner.weights, state)))
-        for key, leaf in arrays.flatten(jax.eval_shape(unwrap, tree)).items()
+        for key, leaf in jax.eval_shape(flatten, tree).items()
+        if leaf.size
     ]
 
 
@@ -62,6 +63,4 @@ def test_every_learner_saves_what_format_1_saved():
     pinned = (FIXTURES / "format-1-states.txt").read_text().splitlines()
     names = {line.split()[0] for line in pinned}
     assert sorted(line for name in names for line in saved(name)) == pinned
-    assert {Experiment.read(name).parts["learner"] for name in names} == {
-        name for name, home in NAMES.items() if ".learners." in home
-    }
+    assert {Experiment.read(name).parts["learner"] for name in names} == set(LEARNERS)

@@ -35,6 +35,13 @@ def test_concurrent_starts_leave_one_whole_library(source):
         build.register(library, "cpu")
 
 
+def test_a_damaged_library_is_built_again(source):
+    whole = build.build(source, COMMAND, "").read_bytes()
+    for damaged in whole[:5000], whole[:-1] + bytes([whole[-1] ^ 1]):
+        build.build(source, COMMAND, "").write_bytes(damaged)
+        assert build.build(source, COMMAND, "").read_bytes() == whole
+
+
 def test_a_compiler_error_is_one_line_and_leaves_nothing(source):
     source.write_text("#error broken on purpose\n")
     with pytest.raises(KernelUnavailable, match=r"^c\+\+ failed: .*broken on purpose$"):

@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 from walk import WALK, finish, start, wait_for
 
 import jaxcomp
-from jaxcomp.sweep.results import status
+from jaxcomp.sweep.status import status
 
 pytestmark = pytest.mark.slurm
 

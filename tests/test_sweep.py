@@ -16,7 +16,8 @@ from jaxcomp.sweep.experiment import Experiment
 from jaxcomp.sweep.forecast import forecast
 from jaxcomp.sweep.job import Job
 from jaxcomp.sweep.plan import Span, union
-from jaxcomp.sweep.results import status, summary
+from jaxcomp.sweep.results import summary
+from jaxcomp.sweep.status import status
 from jaxcomp.sweep.store import Folder
 
 GRID = {"stride": [1, 4], "length": [30, 15]}
@@ -92,7 +93,9 @@ def test_a_grid_may_mix_a_fixed_stream_with_the_runs_own(tmp_path):
 def test_a_checkpoint_survives_new_and_reordered_metrics(tmp_path):
     folder, span, state = Folder(tmp_path), Span(0, 0, 1), np.ones(1, np.float32)
     folder.make()
-    checkpoints.save(folder, span, checkpoints.Checkpoint(5, state, [{"a/b.c": state, "loss": 2 * state}]))
+    checkpoints.save(
+        folder, span, checkpoints.Checkpoint(5, {"state": state}, [{"a/b.c": state, "loss": 2 * state}])
+    )
     (point,) = checkpoints.latest(folder, span, state[0], ["new", "loss", "a/b.c"]).curve
     np.testing.assert_equal(point, {"new": [np.nan], "loss": [2], "a/b.c": [1]})
 
@@ -118,7 +121,7 @@ def test_only_the_best_weights_are_kept(tmp_path, best_by):
             WALK, tmp_path, seeds=seeds, settings={"keep_weights": 2, "best_by": best_by}, chunk=4
         )
     ranked = list(table.sort_values("start", ascending=best_by == "-start")["seed"])
-    assert {Span.parse(path.name).start for path in tmp_path.glob("weights/*")} == set(ranked[:2])
+    assert {span.start for span in Folder(tmp_path).spans("weights")} == set(ranked[:2])
     assert jaxcomp.restore(tmp_path, ranked[0])[0] == table.eval("start + moved")[ranked[0]]
     with pytest.raises(jaxcomp.UsageError, match="were not kept"):
         jaxcomp.restore(tmp_path, ranked[2])
@@ -148,7 +151,7 @@ def test_chunks_follow_free_memory(tmp_path, monkeypatch):
     experiment = Experiment.read(WALK).override(100, {"width": 5000})
     (group,) = Job(experiment, tmp_path).prepare()[1]
     engine = group.engine(100, None, None)
-    assert free / 8 < engine.needs() < free
+    assert free / 8 < max(engine.needs().values()) < free
     assert engine.runs > len(engine.devices)
 
 
@@ -174,7 +177,7 @@ def test_training_donates_its_state():
     batch = engine.place([Walk()], np.zeros(2, int), np.arange(2), np.arange(2))
     state = engine.init(batch)
     engine.train(batch, state, 1)
-    assert state["at"].is_deleted()
+    assert state["state.at"].is_deleted()
 
 
 spans = st.builds(lambda start, size: Span(0, start, start + size), st.integers(0, 30), st.integers(1, 30))

@@ -3,13 +3,19 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 
 from jaxcomp import Learner, static, traced
+from jaxcomp.sweep.engine import Engine
+from jaxcomp.sweep.execute import execute
+from jaxcomp.sweep.experiment import Experiment
+from jaxcomp.sweep.job import Job
 
 WALK = str(Path(__file__).with_suffix(".toml"))
 
@@ -56,6 +62,15 @@ class Solving(Walk):
     def evaluate(self, state):
         x = jnp.eye(16)[None].repeat(1500, axis=0) * (1 + state["step"])
         return {"solved": jnp.linalg.solve(x, x).mean()}
+
+
+def stopped_early(out, experiment=WALK, **changes):
+    """Stop a sweep of one chunk after its first curve point, and return its checkpoint."""
+    stop, evaluate = threading.Event(), Engine.evaluate
+    with mock.patch.object(Engine, "evaluate", lambda *args: stop.set() or evaluate(*args)):
+        execute(Job(Experiment.read(experiment).override(**changes), Path(out)), stop)
+    (checkpoint,) = (Path(out) / "checkpoints").iterdir()
+    return checkpoint
 
 
 def start(*args, **env):

@@ -14,7 +14,8 @@ from jaxcomp.analysis.page import write_page
 from jaxcomp.analysis.sections import COLOURS, Plot, Section, Table, panels
 from jaxcomp.sweep import checkpoints
 from jaxcomp.sweep.plan import Plan
-from jaxcomp.sweep.results import load, load_curves, status
+from jaxcomp.sweep.results import load, load_curves
+from jaxcomp.sweep.status import status
 from jaxcomp.sweep.store import Folder
 
 BEST_RUNS = 10
@@ -83,13 +84,17 @@ def _summary(cells: Cells, metrics: list[str]) -> Table:
             "cell": label,
             "runs": len(runs),
             "diverged": (runs["status"] == "diverged").sum(),
+            "no value": ((runs["status"] == "ok") & runs[metric].isna()).sum(),
             "mean": stats.bootstrap(runs[metric], np.mean).text(),
             "interquartile mean": stats.iqm(runs[metric]).text(),
         }
         for metric in metrics
         for label, runs in cells
     ]
-    return Table("Over the runs that did not diverge, with 95% bootstrap intervals.", pd.DataFrame(rows))
+    table = pd.DataFrame(rows)
+    if not table["no value"].any():
+        del table["no value"]
+    return Table("Over the runs that gave a value, with 95% bootstrap intervals.", table)
 
 
 def _panels(metrics: list[str]) -> tuple[Figure, list[tuple[str, Any]]]:
@@ -153,7 +158,7 @@ def _best(table: pd.DataFrame, metrics: list[str], best_by: str) -> list[Table |
     metric = best_by.removeprefix("-") or metrics[0]
     ranked = table.dropna(subset=metric).sort_values(metric, ascending=best_by.startswith("-"))
     if ranked.empty:
-        return ["Every run diverged."]
+        return [f"No run has a value of {metric}." if any(table["status"] == "ok") else "Every run diverged."]
     if best_by:
         return [
             Table(f"The {'lowest' if best_by.startswith('-') else 'highest'} {metric}.", ranked[:BEST_RUNS])

@@ -67,20 +67,26 @@ def build(source: Path, command: Sequence[str], fingerprint: str) -> Path:
     digest = hashlib.sha256(repr((list(command), fingerprint, jaxlib.__version__)).encode())
     for path in (source, *sorted(source.parent.glob("*.h")), *sorted(source.parent.glob("*.cuh"))):
         digest.update(path.read_bytes())
-    library = cache_folder() / f"{source.stem}-{digest.hexdigest()[:24]}.so"
+    cache, recipe = cache_folder(), f"{source.stem}-{digest.hexdigest()[:24]}"
     try:
-        if not library.exists():
-            library.parent.mkdir(parents=True, exist_ok=True)
-            # Concurrent starts each build their own copy, and the rename is atomic: no lock can go stale.
-            with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-                built = Path(folder) / library.name
-                run(*command, "-isystem", jax.ffi.include_dir(), str(source), "-o", str(built))
-                built.replace(library)
+        # A library's name ends in the digest of its bytes, since loading a damaged one kills the process.
+        for library in cache.glob(f"{recipe}-*.so"):
+            if library.name == _name(recipe, library):
+                return library
+        cache.mkdir(parents=True, exist_ok=True)
+        # Concurrent starts each build their own copy, and the rename is atomic: no lock can go stale.
+        with tempfile.TemporaryDirectory(dir=cache) as folder:
+            built = Path(folder) / f"{recipe}.so"
+            run(*command, "-isystem", jax.ffi.include_dir(), str(source), "-o", str(built))
+            return built.replace(cache / _name(recipe, built))
     except OSError as error:
         raise KernelUnavailable(
-            f"cannot write the kernel to {library.parent}: {error.strerror} (set $JAXCOMP_CACHE)"
+            f"cannot write the kernel to {cache}: {error.strerror} (set $JAXCOMP_CACHE)"
         ) from error
-    return library
+
+
+def _name(recipe: str, library: Path) -> str:
+    return f"{recipe}-{hashlib.sha256(library.read_bytes()).hexdigest()[:16]}.so"
 
 
 @functools.cache

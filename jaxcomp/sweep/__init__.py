@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from jaxcomp.paths import local_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,6 +40,7 @@ def sweep(
     from jaxcomp.sweep.job import Job
     from jaxcomp.sweep.results import load
 
+    folder = local_path(out)
     chosen = Experiment.read(experiment).override(seeds, settings, grid)
-    execute(Job(chosen, Path(out), kernel, chunk, shard))
-    return load(out)
+    execute(Job(chosen, folder, kernel, chunk, shard))
+    return load(folder)

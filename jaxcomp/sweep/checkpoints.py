@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp.sweep import arrays
-from jaxcomp.sweep.plan import Span
+from jaxcomp.sweep.plan import Span, union
 from jaxcomp.sweep.progress import say
+from jaxcomp.sweep.state import Arrays, MergedLeaves, pick
 from jaxcomp.sweep.store import Folder
 
 Curve = list[dict[str, np.ndarray]]  # for each point so far, the `step` and each metric of each run
@@ -17,7 +18,7 @@ Curve = list[dict[str, np.ndarray]]  # for each point so far, the `step` and eac
 
 class Checkpoint(NamedTuple):
     step: int
-    state: Any
+    state: Arrays
     curve: Curve
 
 
@@ -25,22 +26,22 @@ def _step(path: Path) -> int:
     return int(path.name.partition("@")[2])
 
 
-def _curve_key(metric: str) -> str:
+def curve_key(metric: str) -> str:
     return f"curve.{quote(metric, safe='')}"  # it becomes a folder's name
 
 
 def save(folder: Folder, span: Span, checkpoint: Checkpoint) -> None:
-    flat = arrays.flatten(checkpoint.state)
+    flat = dict(checkpoint.state)
     for name in checkpoint.curve[0] if checkpoint.curve else ():
-        flat[_curve_key(name)] = np.stack([point[name] for point in checkpoint.curve], axis=1)
+        flat[curve_key(name)] = np.stack([point[name] for point in checkpoint.curve], axis=1)
     path = folder.path / "checkpoints" / f"{span.name}@{checkpoint.step}"
     if not path.exists():
         arrays.save(folder, path, flat)
     prune(folder, span)
 
 
-def latest(folder: Folder, span: Span, shapes: Any, metrics: list[str]) -> Checkpoint | None:
-    """These runs' rows of the furthest readable checkpoint that holds them all."""
+def latest(folder: Folder, span: Span, like: Any, metrics: list[str]) -> Checkpoint | None:
+    """These runs' rows of the furthest readable checkpoint that holds them all. `like` is one's state."""
     found = [(whole, path) for whole, path in folder.entries("checkpoints", span) if whole.contains(span)]
     for whole, path in sorted(found, key=lambda entry: -_step(entry[1])):
         if (flat := arrays.read(path)) is None:
@@ -50,13 +51,19 @@ def latest(folder: Folder, span: Span, shapes: Any, metrics: list[str]) -> Check
         rows = {
             name: value[span.start - whole.start : span.stop - whole.start] for name, value in flat.items()
         }
+        try:
+            state = pick(rows, like, span.size)
+        except MergedLeaves as error:
+            say(f"{path} is damaged: {error}. Its runs will be redone.")
+            folder.set_aside(path)
+            continue
         points = max((value.shape[1] for key, value in rows.items() if key.startswith("curve.")), default=0)
         unknown = np.full((span.size, points), np.nan, np.float32)  # a metric newer than the checkpoint
         curve = [
-            {name: rows.get(_curve_key(name), unknown)[:, point] for name in metrics}
+            {name: rows.get(curve_key(name), unknown)[:, point] for name in metrics}
             for point in range(points)
         ]
-        return Checkpoint(_step(path), arrays.unflatten(rows, shapes, span.size), curve)
+        return Checkpoint(_step(path), state, curve)
     return None
 
 
@@ -65,7 +72,7 @@ def curves(folder: Folder) -> pd.DataFrame:
     plan, frames, seen = folder.plan(), [], folder.spans("results")
     for whole, path in sorted(folder.entries("checkpoints"), key=lambda entry: -_step(entry[1])):
         flat = arrays.read(path) or {}
-        for span in whole.without(seen) if _curve_key("step") in flat else []:
+        for span in whole.without(seen) if curve_key("step") in flat else []:
             rows = slice(span.start - whole.start, span.stop - whole.start)
             runs = pd.DataFrame({"seed": plan.runs(span)[0], **plan.labels(span)})
             points = {
@@ -73,14 +80,17 @@ def curves(folder: Folder) -> pd.DataFrame:
                 for key, values in flat.items()
                 if key.startswith("curve.")
             }
-            frames.append(runs.loc[runs.index.repeat(len(points["step"]) // span.size)].assign(**points))
+            labels = runs.loc[runs.index.repeat(len(points["step"]) // span.size)]
+            frames.append(labels.reset_index(drop=True).join(pd.DataFrame(points)))
             seen.append(span)
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
 def prune(folder: Folder, near: Span) -> None:
     """Remove checkpoints all of whose runs are done or have a later one."""
-    for span, path in folder.entries("checkpoints", near):
-        later = [other for other, at in folder.entries("checkpoints", span) if _step(at) > _step(path)]
-        if not span.without([*later, *folder.spans("results")]):
+    saved = folder.entries("checkpoints")
+    done = union(folder.spans("results")) if saved else []
+    for span, path in saved:
+        later = (other for other, at in saved if _step(at) > _step(path))
+        if span.overlaps(near) and not span.without([*later, *done]):
             folder.remove(path)

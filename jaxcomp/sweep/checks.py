@@ -14,8 +14,8 @@ import numpy as np
 
 from jaxcomp.errors import UsageError
 from jaxcomp.protocol import Config, Learner
-from jaxcomp.sweep.engine import keys, state_shapes, unwrap, wrap
 from jaxcomp.sweep.progress import say_once
+from jaxcomp.sweep.state import Arrays, any_state, flatten, state_shapes, unflatten
 
 _NOT_JITTABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
@@ -56,12 +56,13 @@ def length(learner: Learner) -> None:
 def training(learner: Learner) -> None:
     with explained(learner, "init"):
         before = state_shapes(learner)
+    # Each makes its own state, since a state's structure may hold closures that belong to one trace.
     with explained(learner, "train"):
-        after = jax.eval_shape(type(learner).train, learner, before, jnp.int32(1))
+        after = jax.eval_shape(lambda own, steps: own.train(any_state(own), steps), learner, jnp.int32(1))
     with explained(learner, "weights"):
-        jax.eval_shape(type(learner).weights, learner, before)
+        jax.eval_shape(lambda own: own.weights(any_state(own)), learner)
     name = type(learner).__name__
-    if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
+    if _paths(before) != _paths(after):
         raise UsageError(f"{name}.train must return a state with the structure that `init` gave it.")
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         if (old.shape, old.dtype) != (new.shape, new.dtype):
@@ -71,23 +72,29 @@ def training(learner: Learner) -> None:
             )
 
 
+def _paths(tree: Any) -> list[Any]:
+    return [path for path, _ in jax.tree.leaves_with_path(tree)]
+
+
 def cutting(learner: Learner) -> None:
     """The sweep cuts a run into calls by the clock, so the cuts must not show in the result."""
-    name, like = type(learner).__name__, state_shapes(learner)
+    name = type(learner).__name__
 
     @jax.jit
-    def train(learner: Learner, state: Any, steps: jax.Array) -> Any:
-        return unwrap(learner.train(wrap(state, like), steps))
+    def train(learner: Learner, arrays: Arrays, steps: jax.Array) -> Arrays:
+        return flatten(learner.train(unflatten(arrays, any_state(learner)), steps))
 
-    state = jax.jit(lambda learner: unwrap(learner.init(keys(jnp.zeros(2, jnp.uint32)))))(learner)
+    state = jax.jit(lambda learner: flatten(any_state(learner)))(learner)
     program = train.trace(learner, state, 1).jaxpr.jaxpr
-    if program.eqns and not any(var is program.invars[-1] for step in program.eqns for var in step.invars):
+    used = [var for step in program.eqns for var in step.invars] + list(program.outvars)
+    changes_state = not {id(var) for var in program.outvars} <= {id(var) for var in program.invars}
+    if changes_state and not any(var is program.invars[-1] for var in used):
         raise UsageError(f"{name}.train ignores its argument `steps`. Advance by that, not by the whole run.")
     whole, halves = train(learner, state, 2), train(learner, train(learner, state, 1), 1)
-    for (path, one), other in zip(jax.tree.leaves_with_path(whole), jax.tree.leaves(halves), strict=True):
-        if not np.allclose(np.asarray(one, float), np.asarray(other, float), equal_nan=True):
+    for leaf, one in whole.items():
+        if not np.allclose(np.asarray(one, complex), np.asarray(halves[leaf], complex), equal_nan=True):
             say_once(
-                f"Warning: {name}.train gives another state{jax.tree_util.keystr(path)} in two calls of one "
+                f"Warning: {name}.train gives another {leaf} in two calls of one "
                 "step than in one of two, so results will vary with how a run is cut. Keep the step count in "
                 "the state, and draw from fold_in(key, step)."
             )
@@ -97,7 +104,9 @@ def cutting(learner: Learner) -> None:
 def metrics(learner: Learner) -> list[str]:
     """The names of the learner's metrics."""
 
-    def evaluate(learner: Learner, state: Any) -> OrderedDict[str, jax.Array]:
+    def evaluate(learner: Learner) -> OrderedDict[str, jax.Array]:
+        with explained(learner, "init"):
+            state = any_state(learner)
         found = learner.evaluate(state)
         if not (isinstance(found, Mapping) and found and all(isinstance(name, str) for name in found)):
             raise UsageError(
@@ -105,10 +114,8 @@ def metrics(learner: Learner) -> list[str]:
             )
         return OrderedDict((name, jnp.asarray(value)) for name, value in found.items())
 
-    with explained(learner, "init"):
-        state = state_shapes(learner)
     with explained(learner, "evaluate"):
-        shapes = jax.eval_shape(evaluate, learner, state)
+        shapes = jax.eval_shape(evaluate, learner)
     for name, value in shapes.items():
         if value.shape:
             raise UsageError(f"The metric '{name}' has shape {value.shape}. Reduce it to a scalar.")

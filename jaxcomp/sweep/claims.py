@@ -62,7 +62,8 @@ class Claims:
 
     def note(self, span: Span, failure: str) -> None:
         owner = f"process {os.getpid()} on {socket.gethostname()}"
-        self.folder.write_text(self.folder.path / "claims" / span.name, f"{owner}\n{failure}")
+        text = f"{owner}\n{failure}"
+        self.folder.write(self.folder.path / "claims" / span.name, text.encode(errors="replace"))
 
     def release(self, span: Span) -> None:
         (self.folder.path / "claims" / span.name).unlink(missing_ok=True)

@@ -3,6 +3,8 @@
 import math
 import os
 import platform
+import resource
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import distributions
 from itertools import islice
@@ -13,6 +15,7 @@ import jax
 import psutil
 
 from jaxcomp.cache import cache_folder
+from jaxcomp.errors import UsageError
 
 
 def cores() -> int:
@@ -45,10 +48,23 @@ def free_bytes(devices: list[Any]) -> int:
     return free_host_bytes() // len(devices)
 
 
+def total_bytes(device: Any) -> int:
+    """The most that a device could ever hold for this process."""
+    if "bytes_limit" in (stats := device.memory_stats() or {}):
+        return stats["bytes_limit"]
+    limits = [psutil.virtual_memory().total + psutil.swap_memory().total, _job_limit()]
+    if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(cap)
+    return int(min(limits))
+
+
 def free_host_bytes() -> int:
-    """Within the limit of a container or a Slurm job, if there is one."""
-    limit = _cgroup_limit(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
-    return int(min(psutil.virtual_memory().available, limit - psutil.Process().memory_info().rss))
+    return int(min(psutil.virtual_memory().available, _job_limit() - psutil.Process().memory_info().rss))
+
+
+def _job_limit() -> float:
+    """The memory limit of a container or a Slurm job, if there is one."""
+    return _cgroup_limit(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
 
 
 def _cgroup_limit(membership: Path, root: Path) -> float:
@@ -68,6 +84,21 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or "resource_exhausted" in text or "out of memory" in text
 
 
+def numerics() -> dict[str, Any]:
+    """JAX's options that change a run's precision or its draws, under their environment variables' names."""
+    options = "jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable"
+    return {name.upper(): jax.config.values[name] for name in options if name in jax.config.values}
+
+
+def check_numerics(recorded: Mapping[str, Any], folder: Path) -> None:
+    for name, now in numerics().items():
+        if recorded.get(name, now) != now:
+            raise UsageError(
+                f"The sweep in {folder} began with {name}={recorded[name]}, and it is now {now}. "
+                "Set it as it was, or choose another folder."
+            )
+
+
 def provenance() -> dict[str, Any]:
     packages = ("jaxcomp", "jax", "jaxlib", "flax", "optax", "gymnax", "tinygp", "orbax-checkpoint", "numpy")
     # A checkout can run without being installed.
@@ -78,4 +109,5 @@ def provenance() -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "platform": device.platform,
         "device": device.device_kind,
+        "numerics": numerics(),
     }

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxcomp.protocol import Kernel, Keys, Learner, State, has_nan
+from jaxcomp.protocol import Kernel, Learner, State, has_nan
+from jaxcomp.sweep.state import Arrays, flatten, keys, state_shapes, unflatten
 
 
 class Batch(NamedTuple):
@@ -22,33 +23,13 @@ class Batch(NamedTuple):
     slots: np.ndarray
 
 
-def keys(seeds: jax.Array) -> Keys:
-    """The streams of a run, from its `[init_seed, order_seed]`."""
-    return Keys(*(jax.random.fold_in(jax.random.PRNGKey(seeds[stream]), stream) for stream in range(2)))
+def rebuild(learner: Learner, seeds: jax.Array, arrays: Arrays) -> State:
+    """A run's state in the learner's own form.
 
-
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
-
-
-def unwrap(tree: Any) -> Any:
-    """Plain, strongly typed arrays, which NumPy and Orbax can hold and which survive a resume unchanged."""
-    return jax.tree.map(
-        lambda x: jax.random.key_data(x) if _is_key(x) else jnp.asarray(x, jnp.result_type(x)), tree
-    )
-
-
-def wrap(tree: Any, like: Any) -> Any:
-    """Undo `unwrap`."""
-    return jax.tree.map(lambda x, one: jax.random.wrap_key_data(x) if _is_key(one) else x, tree, like)
-
-
-def state_shapes(learner: Learner) -> State:
-    return jax.eval_shape(lambda learner: learner.init(keys(jnp.zeros(2, jnp.uint32))), learner)
-
-
-def size_in_bytes(shapes: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+    That form may hold closures over the run's traced settings, as a `TrainState` holds its optimiser. So it
+    comes from a call of `init` in this very trace, whose arithmetic the compiler then drops as unused.
+    """
+    return unflatten(arrays, learner.init(keys(seeds)))
 
 
 class Engine:
@@ -64,7 +45,7 @@ class Engine:
         self.size = len(self.devices) * self.blocks * self.width
         self.sharding = NamedSharding(Mesh(np.array(self.devices), ("runs",)), PartitionSpec("runs"))
         self.like = state_shapes(learner)
-        self.shapes = jax.eval_shape(unwrap, self.like)
+        self.shapes = jax.eval_shape(flatten, self.like)
 
     def place(
         self, learners: Sequence[Learner], cells: np.ndarray, init_seeds: np.ndarray, order_seeds: np.ndarray
@@ -84,34 +65,34 @@ class Engine:
     def fetch(self, tree: Any, batch: Batch) -> Any:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[batch.slots], tree)
 
-    def init(self, batch: Batch) -> State:
+    def init(self, batch: Batch) -> Arrays:
         return self._init(batch.learners, batch.seeds)
 
-    def train(self, batch: Batch, state: State, steps: int) -> State:
+    def train(self, batch: Batch, state: Arrays, steps: int) -> Arrays:
         """Advance every run and wait for it. `state` is donated."""
         counts = np.zeros(self.size, np.int32)
         counts[batch.slots] = steps
-        return jax.block_until_ready(
-            self._train(batch.learners, state, jax.device_put(counts, self.sharding))
-        )
+        counts = jax.device_put(counts, self.sharding)
+        return jax.block_until_ready(self._train(batch.learners, batch.seeds, state, counts))
 
-    def evaluate(self, batch: Batch, state: State) -> dict[str, np.ndarray]:
+    def evaluate(self, batch: Batch, state: Arrays) -> dict[str, np.ndarray]:
         """Each run's metrics. Those of a run whose weights hold a NaN are all NaN."""
-        return self.fetch(self._evaluate(batch.learners, state), batch)
+        return self.fetch(self._evaluate(batch.learners, batch.seeds, state), batch)
 
-    def weights(self, batch: Batch, state: State) -> Any:
-        return self.fetch(self._weights(batch.learners, state), batch)
+    def weights(self, batch: Batch, state: Arrays) -> Arrays:
+        return self.fetch(self._weights(batch.learners, batch.seeds, state), batch)
 
-    def needs(self) -> int:
-        """Compile, and return the bytes that the hungriest program takes on each device."""
-        sizes = [program.memory_analysis() for program in (self._init, self._train, self._evaluate)]
-        return max(
-            size.argument_size_in_bytes
+    def needs(self) -> dict[str, int]:
+        """Compile, and return the bytes that each of the learner's methods takes on each device."""
+        programs = {"init": self._init, "train": self._train, "evaluate": self._evaluate}
+        sizes = {method: program.memory_analysis() for method, program in programs.items()}
+        return {
+            method: size.argument_size_in_bytes
             + size.output_size_in_bytes
             + size.temp_size_in_bytes
             - size.alias_size_in_bytes
-            for size in sizes
-        )
+            for method, size in sizes.items()
+        }
 
     def could_deadlock(self) -> bool:
         """jaxlib's batched LAPACK calls wait for XLA's threads, and CPU devices can take up all of them."""
@@ -120,30 +101,29 @@ class Engine:
 
     @cached_property
     def _init(self) -> Any:
-        def one(learner: Learner, seeds: jax.Array) -> State:
-            return unwrap(learner.init(keys(seeds)))
+        def one(learner: Learner, seeds: jax.Array) -> Arrays:
+            return flatten(learner.init(keys(seeds)))
 
-        return self._compile(partial(self._map, one), np.zeros(2, np.uint32))
+        return self._compile(partial(self._map, one))
 
     @cached_property
     def _train(self) -> Any:
-        def one(learner: Learner, state: State, steps: jax.Array) -> State:
-            return unwrap(learner.train(wrap(state, self.like), steps))
+        def one(learner: Learner, seeds: jax.Array, arrays: Arrays, steps: jax.Array) -> Arrays:
+            return flatten(learner.train(rebuild(learner, seeds, arrays), steps))
 
-        def many(learners: Learner, states: State, steps: jax.Array) -> State:
+        def many(learners: Learner, seeds: jax.Array, arrays: Arrays, steps: jax.Array) -> Arrays:
             if self.kernel:
-                return unwrap(self.kernel(learners, wrap(states, self.like), steps))
+                return flatten(self.kernel(learners, unflatten(arrays, self.like), steps))
             # One count for a block keeps its loop unbatched, and a block of padding takes no steps.
-            return self._map(
-                one, learners, states, steps.reshape(self.blocks, -1).max(axis=1), in_axes=(0, 0, None)
-            )
+            counts = steps.reshape(self.blocks, -1).max(axis=1)
+            return self._map(one, learners, seeds, arrays, counts, in_axes=(0, 0, 0, None))
 
-        return self._compile(many, self.shapes, np.int32(0), donate=(1,))
+        return self._compile(many, self.shapes, np.int32(0), donate=(2,))
 
     @cached_property
     def _evaluate(self) -> Any:
-        def one(learner: Learner, state: State) -> OrderedDict[str, jax.Array]:
-            state = wrap(state, self.like)
+        def one(learner: Learner, seeds: jax.Array, arrays: Arrays) -> OrderedDict[str, jax.Array]:
+            state = rebuild(learner, seeds, arrays)
             metrics, broken = learner.evaluate(state), has_nan(learner.weights(state))
             return OrderedDict(
                 (name, jnp.where(broken, jnp.nan, jnp.float32(x))) for name, x in metrics.items()
@@ -153,22 +133,23 @@ class Engine:
 
     @cached_property
     def _weights(self) -> Any:
-        def one(learner: Learner, state: State) -> Any:
-            return unwrap(learner.weights(wrap(state, self.like)))
+        def one(learner: Learner, seeds: jax.Array, arrays: Arrays) -> Arrays:
+            return flatten(learner.weights(rebuild(learner, seeds, arrays)))
 
         return self._compile(jax.vmap(one), self.shapes)
 
-    def _map(self, one: Callable[..., Any], *args: Any, in_axes: tuple[int | None, ...] = (0, 0)) -> Any:
+    def _map(self, one: Callable[..., Any], *args: Any, in_axes: tuple[int | None, ...] = ()) -> Any:
         """Apply `one` to a device's runs, block by block. An argument with axis None has a value a block."""
         if self.width == 1:
             return jax.lax.map(lambda block: one(*block), args)
+        in_axes = in_axes or (0,) * len(args)
         split = partial(jax.tree.map, lambda x: x.reshape(self.blocks, self.width, *x.shape[1:]))
         blocks = tuple(arg if axis is None else split(arg) for arg, axis in zip(args, in_axes, strict=True))
         out = jax.lax.map(lambda block: jax.vmap(one, in_axes)(*block), blocks)
         return jax.tree.map(lambda x: x.reshape(self.blocks * self.width, *x.shape[2:]), out)
 
     def _compile(self, local: Callable[..., Any], *examples: Any, donate: tuple[int, ...] = ()) -> Any:
-        """Compile `local(learners, *args)` for every device, given one run's worth of each argument."""
+        """Compile `local(learners, seeds, *args)` for every device, given `args` for one run."""
 
         def batched(x: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((self.size, *np.shape(x)), jnp.result_type(x), sharding=self.sharding)
@@ -178,4 +159,5 @@ class Engine:
         program = jax.jit(spread, donate_argnums=donate, out_shardings=self.sharding)
         # GPUs default to TF32. A learner that wants it asks for it inside its own methods.
         with jax.default_matmul_precision("float32"):
-            return program.lower(*jax.tree.map(batched, (self.learner, *examples))).compile()
+            arguments = self.learner, np.zeros(2, np.uint32), *examples
+            return program.lower(*jax.tree.map(batched, arguments)).compile()

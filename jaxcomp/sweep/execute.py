@@ -5,13 +5,15 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import lru_cache
 
 import jax
 
 from jaxcomp.sweep import checkpoints
 from jaxcomp.sweep.claims import Claims
+from jaxcomp.sweep.engine import Engine
 from jaxcomp.sweep.job import Job
-from jaxcomp.sweep.plan import Plan, Span
+from jaxcomp.sweep.plan import Plan, Span, union
 from jaxcomp.sweep.progress import Progress, say
 from jaxcomp.sweep.results import damaged_files
 from jaxcomp.sweep.store import Folder
@@ -26,9 +28,16 @@ def execute(job: Job, stop: threading.Event | None = None) -> None:
     if job.kernel == "fused":
         for group in groups:
             group.kernel(job.kernel)  # refuses before anything is written
-    folder = job.open(plan)
     shard = [span.shard(*job.shard) for span in plan.spans(job.experiment.seeds)]
     shares = [span.shard(jax.process_index(), jax.process_count()) for span in shard]
+
+    @lru_cache(maxsize=1)
+    def engine(index: int) -> Engine:
+        return groups[index].engine(shares[index].size, groups[index].kernel(job.kernel), job.chunk)
+
+    if Folder(job.out).is_new() and shares[0].size:
+        engine(0)  # a run that cannot fit is refused before the folder is tied to its settings
+    folder = job.open(plan)
     for share in shares:
         _repair(folder, plan, share)
     steps = [group.learner.steps for group in groups]
@@ -36,7 +45,8 @@ def execute(job: Job, stop: threading.Event | None = None) -> None:
     progress = Progress(plan.experiment, sum(share.size for share in shares), total)
 
     def recount() -> None:
-        done = [share.size - _left(folder, share) for share in shares]
+        finished = union(folder.spans("results"))
+        done = [share.size - sum(gap.size for gap in share.without(finished)) for share in shares]
         progress.reached(sum(done), sum(runs * length for runs, length in zip(done, steps, strict=True)))
 
     keeper = Keeper(folder, plan)
@@ -44,8 +54,7 @@ def execute(job: Job, stop: threading.Event | None = None) -> None:
         recount()
         for group, share in zip(groups, shares, strict=True):
             if _left(folder, share) and not stop.is_set():
-                engine = group.engine(share.size, group.kernel(job.kernel), job.chunk)
-                Worker(folder, group, engine, keeper, progress, stop).work(share, recount)
+                Worker(folder, group, engine(group.index), keeper, progress, stop).work(share, recount)
         if stop.is_set():
             return
         recount()

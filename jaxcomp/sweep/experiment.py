@@ -109,6 +109,9 @@ class Experiment:
         grid: Mapping[str, Iterable[Any]] | None = None,
     ) -> Self:
         """A setting takes its key out of the grid, and a grid takes its key out of the settings."""
+        for name, given, example in ("settings", settings, "0.01"), ("grid", grid, "[0.001, 0.01]"):
+            if given and not isinstance(given, Mapping):
+                raise UsageError(f'`{name}` must be one dict, such as {{"learning_rate": {example}}}.')
         settings, axes = settings or {}, {}
         for key, values in (grid or {}).items():
             if key in settings:

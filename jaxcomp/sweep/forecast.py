@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import jax
 from rich.filesize import decimal
 
-from jaxcomp.sweep.engine import size_in_bytes
 from jaxcomp.sweep.experiment import MOST_RUNS
 from jaxcomp.sweep.group import Group
 from jaxcomp.sweep.job import Job
 from jaxcomp.sweep.plan import Span
 from jaxcomp.sweep.progress import duration
+from jaxcomp.sweep.state import any_state, size_in_bytes
 from jaxcomp.sweep.store import Folder
 from jaxcomp.sweep.worker import Pace
 
@@ -66,7 +66,7 @@ class _Cost(NamedTuple):
 
 def _trial(job: Job, group: Group, share: Span) -> _Cost:
     engine = group.engine(share.size, group.kernel(job.kernel), job.chunk)
-    memory = engine.needs()
+    memory = max(engine.needs().values())
     batch = group.batch(engine, next(share.cut(engine.runs)))
     state, starting = _timed(lambda: jax.block_until_ready(engine.init(batch)))
     _, evaluating = _timed(engine.evaluate, batch, state)
@@ -79,7 +79,7 @@ def _trial(job: Job, group: Group, share: Span) -> _Cost:
     training = seconds / steps * group.learner.steps
     return _Cost(
         (starting + training + evaluating * len(group.points)) / engine.runs,
-        size_in_bytes(jax.eval_shape(group.learner.weights, engine.like)),
+        size_in_bytes(jax.eval_shape(lambda learner: learner.weights(any_state(learner)), group.learner)),
         memory,
         size_in_bytes(engine.shapes) * engine.runs,
     )

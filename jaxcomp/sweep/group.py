@@ -6,18 +6,22 @@ from typing import Any
 
 import jax
 import numpy as np
+from rich.filesize import decimal
 
 from jaxcomp.errors import KernelUnavailable, UsageError, unknown
 from jaxcomp.protocol import Kernel, Learner
 from jaxcomp.sweep import checks, devices
-from jaxcomp.sweep.engine import Batch, Engine, size_in_bytes, state_shapes
-from jaxcomp.sweep.plan import Plan, Span
+from jaxcomp.sweep.checkpoints import curve_key
+from jaxcomp.sweep.engine import Batch, Engine
+from jaxcomp.sweep.plan import Plan, Span, stream_seeds
 from jaxcomp.sweep.progress import say_once
 from jaxcomp.sweep.settings import Schema
+from jaxcomp.sweep.state import size_in_bytes, state_shapes
 
 CURVE_POINTS = 40
 FEWEST_STEPS_BETWEEN_POINTS = 1000
 MOST_CURVE_POINTS = 10_000
+LONGEST_FILE_NAME = 255
 # A core gains nothing from a large chunk, so its chunks are cut to give results every few minutes.
 CORE_STEPS, CORE_RUNS, CORE_BYTES = 10_000_000, 128, 256 << 20
 # Thousands of runs fill any card, and a larger state would take too long to save after a signal.
@@ -34,15 +38,12 @@ class Group:
     @cached_property
     def points(self) -> list[int]:
         """The steps at which runs are evaluated. The last is the end of the run."""
-        steps = self.learner.steps
-        default = max(math.ceil(steps / CURVE_POINTS), FEWEST_STEPS_BETWEEN_POINTS)
-        every = self.plan.settings["evaluate_every"] or default
-        if steps > every * MOST_CURVE_POINTS:
-            raise UsageError(
-                f"A curve can have {MOST_CURVE_POINTS:,} points. "
-                f"Set evaluate_every to {math.ceil(steps / MOST_CURVE_POINTS)} or more."
-            )
-        return [*range(every, steps, every), steps]
+        return [*range(self._spacing, self.learner.steps, self._spacing), self.learner.steps]
+
+    @property
+    def _spacing(self) -> int:
+        default = max(math.ceil(self.learner.steps / CURVE_POINTS), FEWEST_STEPS_BETWEEN_POINTS)
+        return self.plan.settings["evaluate_every"] or default
 
     @cached_property
     def metrics(self) -> list[str]:
@@ -55,13 +56,23 @@ class Group:
             checks.training(self.learner)
         if ":" in self.plan.parts["learner"] and self.index == 0 and self.learner.steps > 1:
             checks.cutting(self.learner)
-        for name in {"seed", "status", "step", *self.plan.grid}.intersection(self.metrics):
-            raise UsageError(f"The metric '{name}' has the name of another column. Rename it.")
+        if self.learner.steps > self._spacing * MOST_CURVE_POINTS:
+            raise UsageError(
+                f"A curve can have {MOST_CURVE_POINTS:,} points. "
+                f"Set evaluate_every to {math.ceil(self.learner.steps / MOST_CURVE_POINTS)} or more."
+            )
+        self._check_metrics()
+
+    def _check_metrics(self) -> None:
+        for name in self.metrics:
+            if name in ("seed", "status", "step", *self.plan.grid):
+                raise UsageError(f"The metric '{name}' has the name of another column. Rename it.")
+            if len(curve_key(name)) > LONGEST_FILE_NAME:
+                raise UsageError(f"The name of the metric '{name}' is too long for a file. Shorten it.")
         best_by = self.plan.settings["best_by"].removeprefix("-")
         if (best_by or isinstance(self.plan.settings["keep_weights"], int)) and best_by not in self.metrics:
             error = unknown("metric", best_by, self.metrics)
             raise UsageError(f"Ranking runs needs a metric in 'best_by'. {error}")
-        self.points  # noqa: B018 (it checks itself)
 
     def kernel(self, choice: str) -> Kernel | None:
         """The fused kernel, or None for XLA."""
@@ -82,8 +93,18 @@ class Group:
         engine = self._fit(runs, kernel, chunk, local)
         if local[0].platform == "cpu" and engine.could_deadlock():
             say_once("Using one CPU device, since the learner calls LAPACK. For more cores, start shards.")
-            return self._fit(runs, kernel, chunk, local[:1])
+            engine = self._fit(runs, kernel, chunk, local[:1])
+        if _load(engine, limit := devices.total_bytes(local[0])) > 1:
+            self._check_one_run_fits(Engine(self.learner, 1, kernel, local), limit)
         return engine
+
+    def _check_one_run_fits(self, engine: Engine, limit: int) -> None:
+        for method, size in engine.needs().items():
+            if size > limit:
+                raise UsageError(
+                    f"{type(self.learner).__name__}.{method} needs {decimal(size)} for a single run, and the "
+                    f"limit of this device is {decimal(limit)}. Lower the sizes that it depends on."
+                )
 
     def _fit(self, runs: int, kernel: Kernel | None, chunk: int | None, local: list[Any]) -> Engine:
         if chunk:
@@ -107,18 +128,15 @@ class Group:
 
     def batch(self, engine: Engine, span: Span) -> Batch:
         seeds, cells = self.plan.runs(span)
-
-        def stream(key: str) -> np.ndarray:
-            fixed = np.array([-1 if values[key] is None else values[key] for values in self.cells])[cells]
-            return np.where(fixed < 0, seeds, fixed)
-
-        return engine.place(self.learners, cells, stream("init_seed"), stream("order_seed"))
+        runs = zip(seeds, cells, strict=True)
+        streams = np.array([stream_seeds(self.cells[cell], seed) for seed, cell in runs])
+        return engine.place(self.learners, cells, *streams.T)
 
 
 def _load(engine: Engine, free: float) -> float:
     """The share of `free` bytes that the engine needs. A TPU refuses to compile what cannot fit."""
     try:
-        return engine.needs() / max(free, 1)
+        return max(engine.needs().values()) / max(free, 1)
     except Exception as error:
         if not devices.is_out_of_memory(error):
             raise

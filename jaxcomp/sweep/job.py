@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxcomp.errors import UsageError, unknown
+from jaxcomp.paths import local_path
 from jaxcomp.sweep import devices
 from jaxcomp.sweep.claims import alone
 from jaxcomp.sweep.experiment import MOST_RUNS, Experiment
 from jaxcomp.sweep.group import Group
 from jaxcomp.sweep.plan import Plan
+from jaxcomp.sweep.progress import say, say_once
 from jaxcomp.sweep.settings import Schema
 from jaxcomp.sweep.store import Folder
 
@@ -31,10 +37,13 @@ class Job:
     shard: tuple[int, int] = (0, 1)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "out", local_path(self.out))
         if self.kernel not in KERNELS:
             raise unknown("kernel", self.kernel, KERNELS)
-        if self.chunk is not None and self.chunk < 1:
-            raise UsageError(f"A chunk cannot have {self.chunk} runs. Give 1 or more.")
+        if self.chunk is not None and not (isinstance(self.chunk, Integral) and self.chunk >= 1):
+            raise UsageError(f"A chunk cannot have {self.chunk!r} runs. Give a whole number, 1 or more.")
+        if np.shape(self.shard) != (2,) or not all(isinstance(number, Integral) for number in self.shard):
+            raise UsageError(f"A shard cannot be {self.shard!r}. Give two whole numbers, such as (0, 4).")
         if not 0 <= self.shard[0] < self.shard[1]:
             raise UsageError(
                 f"There is no shard {self.shard[0]}/{self.shard[1]}. In I/N, I runs from 0 to N-1."
@@ -87,6 +96,8 @@ def _resolve(experiment: Experiment, schema: Schema) -> Plan:
             raise UsageError(f"'{key}' holds for the whole sweep. Set it once, outside the grid.")
         if len(set(values)) < len(values):
             raise UsageError(f"The grid of '{key}' repeats a value: {values}. Give each once.")
+        if schema.settings[key].kind is float and not devices.numerics()["JAX_ENABLE_X64"]:
+            _warn_of_twins(key, values)
     cells = math.prod(map(len, grid.values()))
     if cells > MOST_CELLS or cells * len(experiment.seeds) > MOST_RUNS:
         raise UsageError(
@@ -95,9 +106,15 @@ def _resolve(experiment: Experiment, schema: Schema) -> Plan:
         )
     settings = {key: value for key, value in (schema.defaults() | given).items() if key not in grid}
     traced = [key for key in grid if schema.settings[key].traced]
-    return Plan(
-        experiment.name, schema.parts, settings, grid, traced, experiment.source, schema.modules.digests
-    )
+    code, numerics = schema.modules.digests, devices.numerics()
+    return Plan(experiment.name, schema.parts, settings, grid, traced, experiment.source, code, numerics)
+
+
+def _warn_of_twins(key: str, values: list[float]) -> None:
+    for low, high in itertools.pairwise(sorted(values)):
+        if np.float32(low) == np.float32(high):
+            say_once(f"Warning: {low!r} and {high!r} are one float32, so two cells of {key} are the same.")
+            return
 
 
 def _agreed(folder: Folder, wanted: Plan, schema: Schema) -> Plan:
@@ -118,5 +135,6 @@ def _agreed(folder: Folder, wanted: Plan, schema: Schema) -> Plan:
         raise UsageError(
             f"{folder.path} holds a sweep with another config: {changes}. Match it, or choose another folder."
         )
-    schema.modules.compare(stored.code, folder.path)
+    devices.check_numerics(stored.numerics, folder.path)
+    schema.modules.compare(stored.code, folder.path, say)
     return stored

@@ -1,9 +1,8 @@
 """How a sweep's runs are numbered, and the arithmetic of sharing them out."""
 
 import itertools
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,11 +23,6 @@ class Span(NamedTuple):
     @property
     def name(self) -> str:
         return f"g{self.group}-{self.start:06d}-{self.stop:06d}"
-
-    @staticmethod
-    def parse(name: str) -> "Span | None":
-        match = re.match(r"g(\d+)-(\d+)-(\d+)", name)
-        return Span(*map(int, match.groups())) if match else None
 
     def overlaps(self, other: "Span") -> bool:
         return self.group == other.group and self.start < other.stop and other.start < self.stop
@@ -68,6 +62,11 @@ def union(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
+def stream_seeds(values: Mapping[str, Any], seed: int) -> list[int]:
+    """A run's `[init_seed, order_seed]`. Each is its own seed, unless its settings fix it."""
+    return [seed if values[key] is None else values[key] for key in ("init_seed", "order_seed")]
+
+
 @dataclass(frozen=True)
 class Plan:
     """A sweep's resolved config.
@@ -84,6 +83,7 @@ class Plan:
     traced: list[str]
     source: str | None
     code: dict[str, str]  # a digest of each of the user's modules
+    numerics: dict[str, Any] = field(default_factory=dict)  # JAX's options that change results
 
     def _combinations(self, traced: bool) -> list[dict[str, Any]]:
         axes = {key: values for key, values in self.grid.items() if (key in self.traced) == traced}

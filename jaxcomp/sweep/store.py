@@ -10,20 +10,27 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from jaxcomp.errors import SweepError, UsageError
+from jaxcomp.paths import check_writable, local_path
+from jaxcomp.sweep import digests, parquet
 from jaxcomp.sweep.plan import Plan, Span, union
 
-FORMAT = 1
+FORMAT = 2
 KINDS = ("results", "curves", "weights", "checkpoints", "claims", "locks", "seeds", "provenance", "tmp")
-_ENDINGS = {"results": r"\.parquet", "curves": r"\.parquet", "checkpoints": r"@\d+", "tmp": ".*"}
-_SIZES = "sizes.json"
+# Only exact names count, so that a stray copy is never read and a user's file is never removed.
+_SPAN = r"g(0|[1-9]\d*)-(\d{6}|[1-9]\d{6,})-(\d{6}|[1-9]\d{6,})"
+_ENDINGS = {
+    "results": r"\.parquet",
+    "curves": r"\.parquet",
+    "checkpoints": r"@\d+",
+    "tmp": r"(?:\.parquet|@\d+)?(?:\.[0-9a-f]{8})+(?:\.orbax-checkpoint-tmp.*)?",
+}
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -31,25 +38,29 @@ class Folder:
     """The files of one sweep. A span of runs is done once its table stands in `results`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = local_path(path)
         self.manifest = self.path / "sweep.json"
 
     def plan(self) -> Plan:
         try:
-            stored = json.loads(self.manifest.read_text("utf-8"))
-            version = stored.pop("format")
-            if version <= FORMAT:
-                return Plan(**stored)
-        except (FileNotFoundError, NotADirectoryError):
+            with digests.reading(self.manifest):
+                data = self.manifest.read_bytes()
+        except digests.GONE:
             inner = sorted(path.parent for path in self.path.glob("*/sweep.json"))
-            fix = (
-                f"one of the sweeps in it, such as {inner[0]}"
-                if inner
-                else "the folder that was passed to --out"
-            )
+            fix = f"one of the sweeps in it, such as {inner[0]}" if inner else "the folder of --out"
             raise UsageError(f"{self.path} holds no sweep of its own. Give {fix}.") from None
-        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-            raise UsageError(f"Cannot read {self.manifest} ({error}). Restore it from a copy.") from None
+        try:
+            if digests.seal_is_broken(data):
+                raise ValueError("it does not match its digest")
+            stored = json.loads(data)
+            stored.pop("digest", None)
+            if (version := stored.pop("format")) <= FORMAT:
+                return Plan(**stored)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise UsageError(
+                f"{self.manifest} is damaged, or is not a sweep's ({error}). To mend it, start the same "
+                "command in a new folder, and copy the sweep.json from there."
+            ) from None
         raise UsageError(
             f"{self.path} has format version {version}, and this jaxcomp reads up to version {FORMAT}. "
             "Upgrade jaxcomp to open it."
@@ -57,15 +68,13 @@ class Folder:
 
     def is_new(self) -> bool:
         """Whether there is no sweep here yet. Refuses a folder in which one could not safely start."""
-        existing = next(
-            path for path in (self.path.absolute(), *self.path.absolute().parents) if os.path.lexists(path)
-        )
-        if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
-            why = "is not writable" if existing.is_dir() else "is not a folder"
-            raise UsageError(f"Cannot write to {self.path}: {existing} {why}. Choose another folder.")
+        check_writable(self.path)
+        for kind in (*KINDS, "damaged"):
+            if os.path.lexists(self.path / kind) and not (self.path / kind).is_dir():
+                raise UsageError(f"{self.path / kind} is in the way of a folder of that name. Move it.")
         # Looked at before the manifest, which another shard may write in between.
-        used = [kind for kind in KINDS[:4] if any((self.path / kind).glob("*"))]
-        if self.manifest.exists():
+        used = [kind for kind in KINDS[:4] if self._names(kind)]
+        if os.path.lexists(self.manifest):
             return False
         if used:
             raise UsageError(
@@ -83,32 +92,46 @@ class Folder:
             ) from None
 
     def write_plan(self, plan: Plan) -> None:
-        self.write_text(self.manifest, json.dumps({"format": FORMAT, **asdict(plan)}, indent=2))
+        text = json.dumps({"format": FORMAT, **asdict(plan), "digest": digests.PLACEHOLDER}, indent=2)
+        self.write(self.manifest, digests.seal(text.encode()))
 
     def request(self, seeds: range) -> None:
-        # One file for each range, so that concurrent commands need not agree on anything.
-        self.write_text(self.path / "seeds" / f"{seeds.start}-{seeds.stop}", "")
+        # One empty file for each range, so that concurrent commands need not agree on anything.
+        if not os.path.lexists(path := self.path / "seeds" / f"{seeds.start}-{seeds.stop}"):
+            self.write(path, b"")
 
     def requested(self, plan: Plan) -> list[Span]:
-        ranges = (range(*map(int, path.name.split("-"))) for path in self.path.glob("seeds/[0-9]*-*[0-9]"))
-        return union(span for seeds in ranges for span in plan.spans(seeds))
+        matches = (re.fullmatch(r"(\d+)-(\d+)", name) for name in self._names("seeds"))
+        ranges = (range(int(match[1]), int(match[2])) for match in matches if match)
+        return union(span for seeds in ranges if seeds for span in plan.spans(seeds))
 
     def record(self, provenance: Mapping[str, Any]) -> str:
-        """Keep a note of what computes the next tables, and return the name by which they cite it."""
-        text = json.dumps(provenance, indent=2)
-        name = hashlib.sha256(text.encode()).hexdigest()[:12]
-        if not (path := self.path / "provenance" / f"{name}.json").exists():
-            self.write_text(path, text)
+        """Keep a note of what computes the next tables. They cite it by its digest, which is its name."""
+        data = json.dumps(provenance, indent=2).encode()
+        name = _short_digest(data)
+        if not (path := self.path / "provenance" / f"{name}.json").exists() or path.read_bytes() != data:
+            self.write(path, data)
         return name
 
+    def damaged_records(self) -> list[Path]:
+        names = filter(re.compile(r"[0-9a-f]{12}\.json").fullmatch, self._names("provenance"))
+        paths = [self.path / "provenance" / name for name in names]
+        with digests.reading(self.path / "provenance"):
+            return [path for path in paths if _short_digest(path.read_bytes()) != path.stem]
+
     def entries(self, kind: str, within: Span | None = None) -> list[tuple[Span, Path]]:
-        """The files of one kind, or only those that overlap a span."""
+        """The files of one kind in the order of their spans, or only those that overlap a span."""
+        spans = ((_span_of(name, kind), name) for name in self._names(kind))
+        found = sorted((span, name) for span, name in spans if span and (not within or span.overlaps(within)))
         folder = self.path / kind
-        names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (thousands of names, often)
-        # Only exact names count, so that a stray copy of a table cannot give its runs twice.
-        exact = re.compile(r"g\d+-\d+-\d+" + _ENDINGS.get(kind, ""))
-        found = sorted((span, name) for name in names if exact.fullmatch(name) and (span := Span.parse(name)))
-        return [(span, folder / name) for span, name in found if within is None or span.overlaps(within)]
+        return [(span, folder / name) for span, name in found]
+
+    def _names(self, kind: str) -> list[str]:
+        try:
+            with digests.reading(self.path / kind):
+                return os.listdir(self.path / kind)  # noqa: PTH208 (thousands of names, often)
+        except digests.GONE:
+            return []
 
     def spans(self, kind: str) -> list[Span]:
         return [span for span, _ in self.entries(kind)]
@@ -122,37 +145,25 @@ class Folder:
         temporary = self._temporary(path)
         try:
             yield temporary
-            if temporary.is_dir():
-                sizes = {
-                    str(p.relative_to(temporary)): p.stat().st_size
-                    for p in temporary.rglob("*")
-                    if p.is_file()
-                }
-                (temporary / _SIZES).write_text(json.dumps(sizes))
-            else:
-                with temporary.open("rb") as file:
-                    os.fsync(file.fileno())
             temporary.replace(path)
         except Exception as error:
             for leftover in temporary.parent.glob(f"{temporary.name}*"):
                 _delete(leftover)
-            # Orbax and Arrow wrap the system's error in their own, and only its text survives.
+            # Orbax wraps the system's error in its own, and only its text survives.
             if cause := next((os.strerror(code) for code in _FULL if os.strerror(code) in str(error)), None):
                 raise SweepError(
                     f"Cannot write {path}: {cause}. Free some space, then run the same command to resume."
                 ) from error
             raise
 
-    def write_text(self, path: Path, text: str) -> None:
-        with self.writing(path) as temporary:
-            temporary.write_text(text, "utf-8")
+    def write(self, path: Path, data: bytes) -> None:
+        with self.writing(path) as temporary, temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
 
     def write_table(self, kind: str, span: Span, frame: pd.DataFrame, provenance: str) -> None:
-        table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata(
-            {"provenance": provenance}
-        )
-        with self.writing(self.table(kind, span)) as temporary:
-            pq.write_table(table, temporary, write_page_checksum=True)
+        self.write(self.table(kind, span), parquet.encode(frame, provenance))
 
     def remove(self, path: Path) -> None:
         """Delete by way of a rename, so that no reader ever finds half a checkpoint."""
@@ -170,26 +181,14 @@ class Folder:
         return self.path / "tmp" / f"{path.name[:60]}.{uuid.uuid4().hex[:8]}"
 
 
-def read_table(path: Path) -> pa.Table | None:
-    """The table, or None if it is damaged or gone."""
-    try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            return file.read(use_threads=False)
-    except PermissionError as error:
-        raise UsageError(f"Cannot read {path}: permission denied. Ask its owner for access.") from error
-    except (OSError, pa.ArrowException):
-        return None
+@lru_cache(maxsize=1 << 17)  # every finished chunk lists the folders again
+def _span_of(name: str, kind: str) -> Span | None:
+    match = re.fullmatch(_SPAN + _ENDINGS.get(kind, ""), name, re.ASCII)
+    return Span(*map(int, match.groups())) if match else None
 
 
-def is_whole(path: Path) -> bool:
-    """Whether a table reads, or an Orbax folder still has every file at its written size."""
-    if path.suffix == ".parquet":
-        return read_table(path) is not None
-    try:
-        sizes = json.loads((path / _SIZES).read_text())
-        return all((path / name).stat().st_size == size for name, size in sizes.items())
-    except (OSError, ValueError):
-        return False
+def _short_digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
 
 
 def _delete(path: Path) -> None:

@@ -109,7 +109,7 @@ class Worker:
 
     def _train(self, span: Span) -> None:
         engine, batch = self.engine, self.group.batch(self.engine, span)
-        if saved := checkpoints.latest(self.folder, span, engine.shapes, ["step", *self.group.metrics]):
+        if saved := checkpoints.latest(self.folder, span, engine.like, ["step", *self.group.metrics]):
             step, state, curve = saved.step, engine.put(saved.state, batch.slots), saved.curve
             self.progress.reached(self.progress.runs_done, self.progress.steps_done + step * span.size)
         else:
@@ -141,17 +141,19 @@ class Worker:
         for kind in ("weights", "curves"):  # from an attempt that died before its results were written
             for _, path in self.folder.entries(kind, span):
                 self.folder.remove(path)
-        finite = np.all([np.isfinite(values) for values in curve[-1].values()], axis=0)
-        final = {name: np.where(finite, curve[-1][name], np.nan) for name in self.group.metrics}
-        runs = {"seed": self.group.plan.runs(span)[0], "status": np.where(finite, "ok", "diverged")}
-        labels = pd.DataFrame({**runs, **self.group.plan.labels(span)})
-        points = [labels.assign(**point) for point in curve]
+        metrics = np.array([curve[-1][name] for name in self.group.metrics])
+        # A NaN in the weights blanks every metric. One NaN among numbers is only a value that is missing.
+        diverged = np.isnan(metrics).all(axis=0) | np.isinf(metrics).any(axis=0)
+        final = dict(zip(self.group.metrics, np.where(diverged, np.nan, metrics), strict=True))
+        runs = {"seed": self.group.plan.runs(span)[0], "status": np.where(diverged, "diverged", "ok")}
+        labels = runs | self.group.plan.labels(span)
+        points = [pd.DataFrame(labels | point) for point in curve]
         kernel = "fused" if self.engine.kernel else "xla"
         shape = {"kernel": kernel, "devices": len(self.engine.devices), "chunk": self.engine.runs}
         provenance = self.folder.record(devices.provenance() | shape)
         self.keeper.save(span, weights, final)
         self.folder.write_table("curves", span, pd.concat(points), provenance)
-        self.folder.write_table("results", span, labels.assign(**final), provenance)
+        self.folder.write_table("results", span, pd.DataFrame(labels | final), provenance)
         checkpoints.prune(self.folder, span)
         self.claims.release(span)
 

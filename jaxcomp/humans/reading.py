@@ -16,6 +16,8 @@ TRIALS = 5
 REQUIRED = ("participant", "task", "subtask", "trial", "choice", "reward", "condition", "function")
 MEANS = [f"mean_{arm}" for arm in range(ARMS)]
 CONDITIONS = {"compositional": True, "noncompositional": False}
+# The casino page draws these at random, so unlike other names they do not restart in each file.
+PAGE_ID = re.compile(r"p[0-9a-z]{9,13}")
 
 
 class Study(NamedTuple):
@@ -61,6 +63,9 @@ def _trial(row: dict[str, str], rule: str) -> dict[str, Any]:
         if missing := [name for name in MEANS if name not in row]:
             raise UsageError(f"no column {missing[0]!r}. Arm means need all of mean_0 to {MEANS[-1]}.")
         parsed |= {name: tables.number(row, name) for name in MEANS}
+    parsed["from_page"] = bool(
+        row.get("rule") and MEANS[0] in parsed and PAGE_ID.fullmatch(row["participant"])
+    )
     return parsed
 
 
@@ -81,6 +86,8 @@ def read_file(path: Path, rule: str) -> pd.DataFrame:
             trial = _trial(row, rule)
             key = trial["participant"], trial["task"], trial["trial"]
             if key in parsed:
+                if trial["from_page"] and trial.items() <= parsed[key].items():
+                    continue  # two saves of one game, joined end to end
                 raise UsageError(
                     f"participant {key[0]!r}, task {key[1]}, trial {key[2]} repeats line "
                     f"{parsed[key]['line']}. Remove one of them."
@@ -97,6 +104,29 @@ def read_file(path: Path, rule: str) -> pd.DataFrame:
     # Padding puts participant 9 before participant 10.
     order = trials.participant.str.rjust(trials.participant.str.len().max())
     return trials.assign(order=order).sort_values(["order", "task", "trial"]).drop(columns="order")
+
+
+def _without_earlier_saves(trials: pd.DataFrame) -> pd.DataFrame:
+    """The page can save a game part-way, at its end and among all games. The fullest save stands for all."""
+    saves = trials[trials.from_page]
+    opening = saves.groupby(["source", "participant"])[["reward", *MEANS]].transform("first")
+    earlier: list[int] = []
+    # A lab's own names can look like the page's, so a game is known by its first trial too.
+    for _, game in saves.groupby([saves.participant, *(opening[name] for name in opening)]):
+        is_fullest = game.source == game.groupby("source").size().idxmax()
+        differs = ~is_fullest & ~_plays(game).isin(_plays(game[is_fullest]))
+        if differs.any():
+            row = game[differs].iloc[0]
+            raise UsageError(
+                f"{row.file}, line {row.line}: participant {row.participant!r} has other trials in "
+                f"{game.file[is_fullest].iloc[0]}. Keep that participant in only one of the two files."
+            )
+        earlier.extend(game.index[~is_fullest])
+    return trials.drop(index=earlier, columns="from_page")
+
+
+def _plays(trials: pd.DataFrame) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(trials[["task", "trial", "choice", "reward"]])
 
 
 def _refuse_copies(people: pd.DataFrame, trials: pd.DataFrame) -> None:
@@ -119,6 +149,7 @@ def read_study(additive: Sequence[Path], change_point: Sequence[Path]) -> Study:
     if not files:
         raise UsageError("No trials to read. Give at least one file with --additive or --change-point.")
     trials = pd.concat([file.assign(source=i) for i, file in enumerate(files)], ignore_index=True)
+    trials = _without_earlier_saves(trials)
     trials["person"] = trials.groupby(["source", "participant"], sort=False).ngroup()
     people = trials.groupby("person")[["file", "participant", "rule", "curriculum"]].first()
     _refuse_copies(people, trials)

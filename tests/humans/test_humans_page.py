@@ -295,7 +295,7 @@ def test_without_storage_a_game_is_saved_before_the_next_begins(tmp_path, site, 
     warning.value.accept()
 
 
-def test_with_full_storage_a_reload_loses_no_play(tmp_path, site, page):
+def test_with_full_storage_neither_a_reload_nor_another_link_loses_a_play(tmp_path, site, page):
     start(page, site)
     play(page, "1")
     page.evaluate(FILL_STORAGE)
@@ -304,6 +304,8 @@ def test_with_full_storage_a_reload_loses_no_play(tmp_path, site, page):
     page.on("dialog", lambda dialog: dialog.accept())
     page.reload()
     assert list(saved_so_far(resume(page), tmp_path).choice) == [0, 1, 2]
+    another_link = f"{site.as_uri()}?rule=change-point"
+    assert list(saved(page, lambda: page.goto(another_link), tmp_path / "left.csv").choice) == [0, 1, 2]
 
 
 def test_a_game_taken_two_ways_keeps_both_and_the_reader_refuses_to_choose(tmp_path, site, page):

@@ -3,6 +3,7 @@ const NOT_KEPT = "This browser is not keeping your progress. Save your results b
 let game;
 // The id of the section on show. On "ask", `game` is only offered, and is not yet this participant's.
 let section;
+const rescued = new WeakSet();
 
 function show(name) {
   section = name === "game" && finished(game) ? "end" : name;
@@ -13,7 +14,17 @@ function show(name) {
   reveal(section, game);
 }
 
+// A game that storage refused is saved as a file when another takes its place, or it would go with the page.
+function rescueOthers(chosen) {
+  for (const other of unkept.values()) {
+    if (other.participant === chosen.participant || rescued.has(other)) continue;
+    rescued.add(other);
+    saveGame(other);
+  }
+}
+
 function enter(chosen, name) {
+  rescueOthers(chosen);
   game = { ...latest(chosen), link };
   keep(game);
   setTabGame(game);
@@ -41,10 +52,7 @@ function next() {
   if (finished(game)) saveGame(game);
 }
 
-function startAnew() {
-  if (unkept.has(game.participant)) saveGame(game); // nothing else would outlast the page
-  enter(newGame(), "instructions");
-}
+const startAnew = () => enter(newGame(), "instructions");
 
 // A reload asks too, since that is how many labs ready a computer for the next person.
 function greet() {
@@ -53,7 +61,6 @@ function greet() {
   if (inTab) keep(inTab);
   game = inTab && startedFromThisLink(inTab) ? latest(inTab) : keptGames().find(startedFromThisLink);
   if (game?.plays.length) return show("ask");
-  if (inTab && unkept.has(inTab.participant)) saveGame(inTab);
   // Whoever has read the instructions keeps their condition. The ID is new, since a tab can be duplicated.
   enter(game ? newGame(game.rule, String(game.curriculum)) : newGame(), "instructions");
 }

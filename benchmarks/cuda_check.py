@@ -14,7 +14,7 @@ from jaxcomp.errors import KernelUnavailable
 from jaxcomp.kernels import build, cuda
 from jaxcomp.learners import supervised_fused
 from jaxcomp.sweep.experiment import Experiment
-from jaxcomp.sweep.settings import Schema
+from jaxcomp.sweep.schema import Schema
 
 ROOT = Path(__file__).resolve().parents[1]
 CAPABILITIES = 80, 89, 90

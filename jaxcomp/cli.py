@@ -64,7 +64,7 @@ def list_experiments(
 ) -> None:
     """List the experiments, or the settings of one."""
     if name:
-        from jaxcomp.sweep.settings import describe
+        from jaxcomp.sweep.listing import describe
 
         print(describe(Experiment.read(name)))
         return

@@ -1,6 +1,7 @@
 """The learner protocol: all that the sweep knows about what it trains."""
 
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
@@ -30,10 +31,16 @@ def traced(default: Any, *, low: float | None = None, high: float | None = None)
     return struct.field(default=default, metadata={"low": low, "high": high})
 
 
+def since(release: int, setting: Any) -> Any:
+    """Mark a built-in setting as newer than the first release, so that a user's keeps the bare name."""
+    setting.metadata = MappingProxyType({**setting.metadata, "since": release})
+    return setting
+
+
 def part(default: str) -> Any:
     """A nested `Config`, such as a learner's task, chosen by the experiment file's key of the same name.
 
-    `default` is a name from `jaxcomp.registry`. Settings of all parts share one flat namespace.
+    `default` is a name from `jaxcomp.registry`. The field's name is the prefix of the part's settings.
     """
     return struct.field(default=None, metadata={"part": default})
 

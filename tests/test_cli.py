@@ -108,7 +108,6 @@ def test_bad_flags_are_refused_before_any_work(refused, tmp_path, flags, message
         ('learner = "test_cli:HidesMethod"', "'model' is taken"),
         ('learner = "supervised"\ntask = "jaxcomp:TokenTask"', "TokenTask needs"),
         ('learner = "test_cli:TracedLength"', "static settings"),
-        ('learner = "supervised"\ntask = "test_cli:Clashing"', "Rename that setting in Clashing"),
         ('learner = "a2c"\ntask = "gymnax"', "needs the setting `environment`"),
     ],
 )
@@ -155,10 +154,6 @@ class WrongWeights(Walk):
 
 class HidesMethod(Walk):
     model: str = jaxcomp.static("gru")
-
-
-class Clashing(jaxcomp.TokenTask):
-    batch_size: int = jaxcomp.static(4)
 
 
 class TracedLength(Walk):

@@ -10,7 +10,7 @@ import pytest
 from jaxcomp.learners import supervised_fused
 from jaxcomp.protocol import Learner
 from jaxcomp.registry import NAMES
-from jaxcomp.sweep.settings import Schema
+from jaxcomp.sweep.schema import Schema
 from jaxcomp.sweep.state import state_shapes
 
 RUNS = 3

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -50,7 +50,7 @@ def parse_seeds(seeds: object) -> range:
 
 @dataclass(frozen=True)
 class Experiment:
-    """What to train, as the user wrote it. `jaxcomp.sweep.settings` checks the values."""
+    """What to train, as the user wrote it. `jaxcomp.sweep.schema` checks the values."""
 
     name: str
     description: str
@@ -60,6 +60,7 @@ class Experiment:
     grid: dict[str, list[Any]]
     scales: dict[str, dict[str, Any]]
     source: str | None  # the folder of a user's file, where their modules are looked for
+    layers: tuple[tuple[str, ...], ...] = ()  # the names that each file and override gave, in order
 
     @classmethod
     def read(cls, name: str | os.PathLike[str]) -> Self:
@@ -112,8 +113,8 @@ class Experiment:
         for name, given, example in ("settings", settings, "0.01"), ("grid", grid, "[0.001, 0.01]"):
             if given and not isinstance(given, Mapping):
                 raise UsageError(f'`{name}` must be one dict, such as {{"learning_rate": {example}}}.')
-        settings, axes = settings or {}, {}
-        for key, values in (grid or {}).items():
+        settings, axes = _dotted(settings or {}), {}
+        for key, values in _dotted(grid or {}).items():
             if key in settings:
                 raise UsageError(f"'{key}' is both set and in the grid. Keep one of the two.")
             axes[key] = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
@@ -124,6 +125,23 @@ class Experiment:
             seeds=self.seeds if seeds is None else parse_seeds(seeds),
             settings={key: value for key, value in {**self.settings, **settings}.items() if key not in axes},
             grid={key: values for key, values in {**self.grid, **axes}.items() if key not in settings},
+            layers=(*self.layers, (*settings, *axes)),
+        )
+
+    def with_keys(self, key: Callable[[str], str]) -> Self:
+        """With each setting under `key(name)`. Of two names for one setting, the later counts."""
+        latest: dict[str, str] = {}
+        for layer in self.layers:
+            names: dict[str, str] = {}
+            for name in layer:
+                if (other := names.setdefault(key(name), name)) != name:
+                    raise UsageError(f"'{other}' and '{name}' are one setting. Give it once.")
+            latest |= names
+        return replace(
+            self,
+            settings={key(name): x for name, x in self.settings.items() if latest[key(name)] == name},
+            grid={key(name): x for name, x in self.grid.items() if latest[key(name)] == name},
+            layers=(tuple(latest),),
         )
 
     def at_scale(self, scale: str) -> Self:
@@ -131,6 +149,17 @@ class Experiment:
         changes = self.scales[scale]
         base = replace(self, grid={}) if "grid" in changes else self
         return base.override(**changes)
+
+
+def _dotted(values: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML reads `task.trials = 5` as a table within a table."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping) and value:
+            flat |= {f"{name}.{inner}": each for inner, each in value.items()}
+        else:
+            flat[str(name)] = value
+    return flat
 
 
 def _check_keys(path: Path, table: Mapping[str, Any]) -> None:

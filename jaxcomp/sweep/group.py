@@ -15,7 +15,7 @@ from jaxcomp.sweep.checkpoints import curve_key
 from jaxcomp.sweep.engine import Batch, Engine
 from jaxcomp.sweep.plan import Plan, Span, stream_seeds
 from jaxcomp.sweep.progress import say_once
-from jaxcomp.sweep.settings import Schema
+from jaxcomp.sweep.schema import COLUMNS, Schema
 from jaxcomp.sweep.state import size_in_bytes, state_shapes
 
 CURVE_POINTS = 40
@@ -65,7 +65,7 @@ class Group:
 
     def _check_metrics(self) -> None:
         for name in self.metrics:
-            if name in ("seed", "status", "step", *self.plan.grid):
+            if name in (*COLUMNS, *self.plan.grid):
                 raise UsageError(f"The metric '{name}' has the name of another column. Rename it.")
             if len(curve_key(name)) > LONGEST_FILE_NAME:
                 raise UsageError(f"The name of the metric '{name}' is too long for a file. Shorten it.")

@@ -19,7 +19,7 @@ from jaxcomp.sweep.experiment import MOST_RUNS, Experiment
 from jaxcomp.sweep.group import Group
 from jaxcomp.sweep.plan import Plan
 from jaxcomp.sweep.progress import say, say_once
-from jaxcomp.sweep.settings import Schema
+from jaxcomp.sweep.schema import Schema
 from jaxcomp.sweep.store import Folder
 
 KERNELS = ("auto", "xla", "fused")
@@ -89,6 +89,7 @@ class Job:
 
 
 def _resolve(experiment: Experiment, schema: Schema) -> Plan:
+    experiment = experiment.with_keys(schema.key)
     given = {key: schema.parse(key, value) for key, value in experiment.settings.items()}
     grid = {key: [schema.parse(key, value) for value in values] for key, values in experiment.grid.items()}
     for key, values in grid.items():

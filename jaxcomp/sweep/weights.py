@@ -14,7 +14,8 @@ from jaxcomp.sweep.experiment import SEED_LIMIT
 from jaxcomp.sweep.plan import Plan, Span, stream_seeds, union
 from jaxcomp.sweep.progress import say, say_once
 from jaxcomp.sweep.results import tables
-from jaxcomp.sweep.settings import Schema, Setting
+from jaxcomp.sweep.schema import Schema
+from jaxcomp.sweep.settings import Setting
 from jaxcomp.sweep.state import Arrays, MergedLeaves, keys, pick, size_in_bytes, unflatten
 from jaxcomp.sweep.store import Folder
 
@@ -75,9 +76,10 @@ def restore(folder: str | os.PathLike[str], /, seed: int, **cell: Any) -> Any:
     plan = store.plan()
     devices.check_numerics(plan.numerics, store.path)
     schema = Schema(plan.parts, plan.source)
+    cell = {schema.key(name): value for name, value in cell.items()}
     given = {key: schema.parse(key, value) for key, value in cell.items()}
     moved = {key: given.pop(key) for key in cell if schema.settings[key].is_location and key not in plan.grid}
-    run = _find_run(plan, seed, given)
+    run = _find_run(plan, seed, given, schema.defaults())
     if not any(span.contains(run) for span in store.spans("results")):
         raise UsageError(f"{store.path} has no finished run with {plan.describe(run)}. See `jaxcomp status`.")
     values = plan.values(run.group, run.start % len(plan.cells))
@@ -124,13 +126,17 @@ def _read(folder: Folder, plan: Plan, run: Span, like: Any) -> Arrays:
     return {name: jnp.asarray(array[run.start - span.start]) for name, array in rows.items()}
 
 
-def _find_run(plan: Plan, seed: int, given: dict[str, Any]) -> Span:
+def _find_run(plan: Plan, seed: int, given: dict[str, Any], defaults: dict[str, Any]) -> Span:
     for key, value in given.items():
-        if value not in (values := plan.grid.get(key, [plan.settings.get(key)])):
+        if value not in (values := plan.grid.get(key, [plan.settings.get(key, defaults[key])])):
             raise UsageError(f"{value!r} is no value of {key} in this sweep. Choose from: {values}.")
     cell = {key: values[0] for key, values in plan.grid.items() if len(values) == 1} | given
     if missing := [key for key in plan.grid if key not in cell]:
-        raise UsageError(f"Say which run you mean, as in {missing[0]}={plan.grid[missing[0]][0]!r}.")
+        raise UsageError(f"Say which run you mean, as in {_keyword(missing[0], plan.grid[missing[0]][0])}.")
     group = plan.groups.index({key: cell[key] for key in plan.groups[0]})
     number = seed * len(plan.cells) + plan.cells.index({key: cell[key] for key in plan.cells[0]})
     return Span(group, number, number + 1)
+
+
+def _keyword(key: str, value: Any) -> str:
+    return f"{key}={value!r}" if key.isidentifier() else f"**{ ({key: value}) }"

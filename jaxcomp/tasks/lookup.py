@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcomp.errors import UsageError
-from jaxcomp.protocol import static
+from jaxcomp.protocol import since, static
 from jaxcomp.tasks.tokens import NO_TARGET, Episode, TokenTask
 
 OUTPUTS = "01."
@@ -57,7 +57,7 @@ class Lookup(TokenTask):
     """Withhold a quarter of each pair's inputs, or of the pairs, and every longer chain through those."""
     validation: bool = static(False)
     """Move half of the withheld items into a `validation` split."""
-    accuracy_by_table: bool = static(False)
+    accuracy_by_table: bool = since(2, static(False))
     """Also score the first and the second table's result apart, on the held-out items."""
 
     def check(self) -> None:

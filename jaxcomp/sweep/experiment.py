@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from jaxcomp.errors import UsageError, unknown
+from jaxcomp.text import read_text
 
 MOST_RUNS = 10_000_000
 SEED_LIMIT = 2**32
@@ -116,14 +117,9 @@ class Experiment:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         return tomllib.loads(text)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         cause = str(error).replace("end of document", f"line {len(text.splitlines())}")
         raise UsageError(f"{path} is not valid TOML: {cause}.") from None

@@ -131,10 +131,11 @@ def status(folder: Sweep) -> None:
 def results(folder: Sweep, csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False) -> None:
     """Print one row for each finished run."""
     from jaxcomp.sweep.results import load
+    from jaxcomp.tables import write_csv
 
     frame = load(folder)
     if csv:
-        frame.to_csv(sys.stdout, index=False)
+        write_csv(frame, sys.stdout)
     elif len(frame):
         print(frame.to_string(index=False, float_format="{:.6g}".format))
     typer.echo(f"{len(frame)} runs, {(frame['status'] == 'diverged').sum()} diverged", err=True)

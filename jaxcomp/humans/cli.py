@@ -47,7 +47,7 @@ def analyse(
     result = analysis.analyse(study)
     analysis.save(result, out)
     _say(*analysis.caveats(result.coefficients), f"Wrote the tables and the figure to {out}")
-    typer.echo((out / "coefficients.csv").read_text(), nl=False)
+    typer.echo((out / "coefficients.csv").read_text("utf-8"), nl=False)
 
 
 @app.command()
@@ -73,7 +73,7 @@ def fit(
     result = comparison.compare(study, functions, sweeps, _say)
     comparison.save(result, out)
     _say(*result.notes, f"Wrote the tables and the figures to {out}")
-    typer.echo((out / "comparison.csv").read_text(), nl=False)
+    typer.echo((out / "comparison.csv").read_text("utf-8"), nl=False)
 
 
 @app.command()

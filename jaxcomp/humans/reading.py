@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxcomp.errors import UsageError
 from jaxcomp.humans import tables
+from jaxcomp.tables import read_records
 from jaxcomp.tasks.bandit_pool_files import ARMS, FAMILIES
 
 TASKS = 20
@@ -76,7 +77,7 @@ def _refuse_changes(trials: pd.DataFrame, within: list[str], column: str, what: 
 def read_file(path: Path, rule: str) -> pd.DataFrame:
     """One file's trials in time order."""
     parsed: dict[tuple[str, int, int], dict[str, Any]] = {}
-    for line, row in tables.rows(path, REQUIRED):
+    for line, row in read_records(path, REQUIRED):
         try:
             trial = _trial(row, rule)
             key = trial["participant"], trial["task"], trial["trial"]

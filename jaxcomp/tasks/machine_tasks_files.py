@@ -4,15 +4,12 @@ A row is a source, `010 t1 t6 .`, a target, `010 101 000`, and optionally the so
 for each target token and for the end, `0 1 2 3`.
 """
 
-import codecs
-import csv
 import re
-import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxcomp.errors import UsageError
+from jaxcomp.tables import read_rows
 
 DOT = "."
 SUFFIXES = (".tsv", ".csv")
@@ -50,36 +47,23 @@ def read_folder(folder: Path) -> dict[str, list[Item]]:
 def read_file(path: Path) -> list[Item]:
     """The items of one file, with the attention filled in if the file has no such column."""
     items: list[Item] = []
-    for number, line in _lines(path):
+    for line, row in read_rows(path):
+        cells = _tokens(row)
+        if not items and _is_header(cells):
+            continue
         try:
-            cells = _cells(line)
-            if not cells or (not items and _is_header(cells)):
-                continue
             items.append(_item(cells))
             if bool(items[-1].attention) != bool(items[0].attention):
                 raise ValueError("only some rows have an attention column")
-        except (ValueError, csv.Error) as error:
-            raise UsageError(f"{path}, line {number}: {error}. {EXAMPLE}") from None
+        except ValueError as error:
+            raise UsageError(f"{path}, line {line}: {error}. {EXAMPLE}") from None
     if not items:
         raise UsageError(f"{path} has no rows. Fill it or remove it. {EXAMPLE}")
     return items if items[0].attention else _with_attention(items)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Fix it or remove it.") from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # a spreadsheet's "Unicode text"
-    text = unicodedata.normalize("NFKC", raw.decode("utf-16" if wide else "utf-8", errors="replace"))
-    for number, line in enumerate(text.replace("\ufeff", "").splitlines(), 1):
-        if not line.lstrip().startswith(("#", "sep=")):
-            yield number, line
-
-
-def _cells(line: str) -> list[list[str]]:
-    """The tokens of each cell, without empty cells at the end. No token holds a separator, so any will do."""
-    row = next(csv.reader([re.sub("[,;|]", "\t", line)], delimiter="\t", skipinitialspace=True), [])
+def _tokens(row: list[str]) -> list[list[str]]:
+    """The tokens of each cell, without empty cells at the end."""
     cells = [cell.lower().split() for cell in row]
     while cells and not cells[-1]:
         cells.pop()

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
+from tinygp import kernels
 
 from jaxcomp.errors import UsageError
-from jaxcomp.learners import gp_models
+from jaxcomp.learners import gp, gp_kernels, gp_models
 from jaxcomp.learners.gp import GP
 from jaxcomp.learners.gp_models import Belief, Evidence
 from jaxcomp.protocol import Keys
@@ -37,7 +38,11 @@ def closed_form(mean, kernel, actions, rewards):
 
 @pytest.fixture(scope="module")
 def prior():
-    return quick(lambda: gp_models.match(*Bandit().make()))()
+    return quick(lambda: gp_kernels.match_moments(*Bandit().make()))()
+
+
+def family_matrices(prior):
+    return [kernel(ARMS, ARMS) for kernel in gp_kernels.family_kernels(prior, 6)]
 
 
 def evidence_before(learner, time, actions=ACTIONS, rewards=REWARDS):
@@ -49,7 +54,7 @@ def evidence_before(learner, time, actions=ACTIONS, rewards=REWARDS):
 
 
 def test_hyperparameters_match_the_tasks_prior(prior):
-    np.testing.assert_allclose(gp_models.family_kernels(prior, 6), [LINEAR, PERIODIC], atol=0.2)
+    np.testing.assert_allclose(family_matrices(prior), [LINEAR, PERIODIC], atol=0.2)
     np.testing.assert_allclose(prior.means, [*MEANS, sum(MEANS)], atol=0.06)
 
 
@@ -58,9 +63,9 @@ def test_hyperparameters_match_the_tasks_prior(prior):
     [("additive", 0, "mean"), ("additive", 0, "sum"), ("change-point", 2, "mean")],
 )
 def test_posterior_matches_the_float64_closed_form(prior, monkeypatch, rule, cue, prior_mean):
-    monkeypatch.setattr(gp_models, "match", lambda *_: prior)
+    monkeypatch.setattr(gp, "match_moments", lambda *_: prior)
     replayed = quick(GP(task=Bandit(rule=rule), prior_mean=prior_mean).replay)(cue, ACTIONS, REWARDS)
-    linear, periodic = np.float64(gp_models.family_kernels(prior, 6))
+    linear, periodic = np.float64(family_matrices(prior))
     priors = list(zip(np.float64(prior.means), (linear, periodic), strict=False))
     first, second = (closed_form(*priors[i], ACTIONS[5 * i :][:5], REWARDS[5 * i :][:5])[0] for i in range(2))
     if rule == "additive":
@@ -89,7 +94,8 @@ def test_controls_start_each_subtask_afresh(prior, agent, shape):
 
 
 def test_fitting_picks_the_likeliest_scale_and_survives_no_noise():
-    fit = quick(lambda evidence, noise: gp_models.condition(LINEAR[None], 5.0, evidence, noise, fit=True)[0])
+    kernel = kernels.Custom(lambda first, second: jnp.array(LINEAR)[first, second])
+    fit = quick(lambda evidence, noise: gp_models.condition([kernel], 5.0, evidence, noise, fit=True)[0])
     actions, chosen = ACTIONS[:5], set()
     for rewards in REWARDS[:5], 5 + 8 * (REWARDS[:5] - 5):
         gram = LINEAR[np.ix_(actions, actions)]
@@ -137,9 +143,9 @@ def test_the_exact_agent_matches_weighted_draws_from_the_prior(rule, curriculum)
 @pytest.mark.parametrize("agent", ["compositional", "exact"])
 def test_no_agent_calls_lapack_which_can_hang_a_sweep(agent):
     learner = GP(task=Bandit(), agent=agent, policy="thompson", hyperparameters="fitted")
-    program = jax.jit(learner.evaluate).lower(jax.random.PRNGKey(0)).as_text()
-    assert "lapack" not in program
-    assert "lapack" in jax.jit(jnp.linalg.cholesky).lower(LINEAR).as_text()
+    program = quick(learner.evaluate).lower(jax.random.PRNGKey(0)).compile().as_text()
+    assert '"lapack_' not in program  # what the sweep looks for
+    assert '"lapack_' in quick(jnp.linalg.cholesky).lower(LINEAR).compile().as_text()
 
 
 def test_the_small_solver_matches_numpy():

@@ -1,6 +1,6 @@
 """Bandit agents that infer and do not train: the paper's GP agent, its controls and two references."""
 
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
@@ -10,9 +10,16 @@ from scipy.special import ndtri
 from tinygp import kernels
 
 from jaxcomp.errors import UsageError
-from jaxcomp.learners import gp_models as models
 from jaxcomp.learners.gp_exact import exact, uniform_points
-from jaxcomp.learners.gp_models import Belief, Evidence, Prior
+from jaxcomp.learners.gp_kernels import (
+    Prior,
+    Weighted,
+    White,
+    composition_weights,
+    family_kernels,
+    match_moments,
+)
+from jaxcomp.learners.gp_models import Belief, Evidence, condition, mixture
 from jaxcomp.learners.gp_solver import cholesky
 from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks import bandit_env
@@ -20,26 +27,29 @@ from jaxcomp.tasks.bandit import Bandit
 from jaxcomp.tasks.bandit_env import SUBTASKS, CompositionalBandit
 from jaxcomp.tasks.episodic import streams
 
-TIE = 1e-3
+TIE = 1e-3  # arms whose scores are this close are tied
 JITTER = 3e-4  # of a covariance's trace: covers its rounding errors, so that it can be factored
 THOMPSON_POINTS = 256
 
 
 class GP(Learner):
-    """Follows `policy`, but in the first two sub-tasks picks a random arm with chance `epsilon`.
-
-    `prior_mean` is how an additive sub-task's prior combines the two earlier posteriors: the paper takes
-    their mean, while the task takes their sum. `length_scale`, in arms, is the RBF control's.
-    """
+    """Infers the arms' means from an episode's rewards, and follows `policy`."""
 
     task: Bandit = part("bandit")
     agent: Literal["compositional", "rbf", "mean-tracker", "exact", "random"] = static("compositional")
+    """The model of the arms: the paper's composed kernels, a control, the exact posterior, or none."""
     policy: Literal["greedy", "ucb", "thompson"] = static("greedy")
+    """How an arm is chosen: by posterior mean, by upper confidence bound, or by Thompson sampling."""
     prior_mean: Literal["mean", "sum"] = static("mean")
+    """An additive sub-task starts from the two earlier posteriors' mean, as in the paper, or their sum."""
     hyperparameters: Literal["fixed", "fitted"] = static("fixed")
+    """Kernels are matched to the task once, or also rescaled on every trial by marginal likelihood."""
     epsilon: float = traced(0.9, low=0, high=1)
+    """The probability of a random arm on each trial of the first two sub-tasks."""
     ucb_weight: float = traced(2.0, low=0)
+    """How many posterior standard deviations the `ucb` policy adds to an arm's mean."""
     length_scale: float = traced(1.0, low=1e-3)
+    """The length scale of the `rbf` agent's kernel, in arms."""
 
     def check(self) -> None:
         if not isinstance(self.task, Bandit):
@@ -50,7 +60,7 @@ class GP(Learner):
             raise UsageError("The exact agent knows only the paper's equations. Use the task 'bandit'.")
         functions = np.random.default_rng(0).normal(size=(2, env.arms))
         composed = [compose(*functions) for compose in env.compositions]
-        weighted = np.allclose(composed, (models.shares(env) * functions).sum(1), atol=1e-4)
+        weighted = np.allclose(composed, (composition_weights(env) * functions).sum(1), atol=1e-4)
         if self.agent in ("compositional", "exact") and not weighted:
             raise UsageError(
                 f"The rule '{env.rule}' is not a weighted sum at each arm, so the {self.agent} agent cannot "
@@ -73,35 +83,57 @@ class GP(Learner):
     def belief(self, prior: Prior, evidence: Evidence, cue: Any, subtask: jax.Array) -> Belief:
         """About the arms of `subtask`, given the evidence `[3, arms]` of the episode so far."""
         env, params = self.task.make()
-        condition = partial(models.condition, noise=params.noise, fit=self.hyperparameters == "fitted")
-        # Without the curriculum there is no cue, and the rewards must tell the compositions apart.
-        shares = models.shares(env)[cue - env.first_cue][None] if env.curriculum else models.shares(env)
         if self.agent == "random":
             return Belief(jnp.zeros(env.arms), jnp.eye(env.arms))
-        if self.agent == "exact":
-            return exact(shares, evidence, subtask, params)
-        if self.agent != "compositional":
-            kernel = kernels.ExpSquared(self.length_scale) if self.agent == "rbf" else models.white()
-            matrix = models.gram(kernel * prior.variances[subtask], env.arms)
-            return condition(matrix[None], prior.means[subtask], evidence.of(subtask))[0]
+        if self.agent in ("rbf", "mean-tracker"):
+            correlation = kernels.ExpSquared(self.length_scale) if self.agent == "rbf" else White()
+            kernel = correlation * prior.variances[subtask]
+            return self._condition([kernel], prior.means[subtask], evidence.of(subtask))[0]
 
-        families = models.family_kernels(prior, env.arms)
-        learned = Belief(prior.means[:2, None], families)
+        # Without the curriculum there is no cue, and the rewards must tell the compositions apart.
+        compositions = composition_weights(env)
         if env.curriculum:
-            learned, _ = jax.vmap(condition)(families[:, None], prior.means[:2], evidence.of(slice(2)))
+            compositions = compositions[cue - env.first_cue][None]
+        if self.agent == "exact":
+            return exact(compositions, evidence, subtask, params)
 
-        def given(share: jax.Array) -> tuple[Belief, jax.Array]:
-            """The additive kernel where both shares are 1, the block-wise one where each is 0 or 1."""
-            mean = (share * learned.mean).sum(0) / (share.sum(0) if self.prior_mean == "mean" else 1)
-            return condition(share[:, None] * share[..., None] * families, mean, evidence.of(-1))
-
-        composite = models.mix(*jax.vmap(given)(shares))
+        families = family_kernels(prior, env.arms)
         if not env.curriculum:
-            return composite
-        return jax.tree.map(lambda two, last: jnp.concatenate([two, last[None]])[subtask], learned, composite)
+            return self._compose(families, prior.means[:2, None], compositions, evidence.of(-1))
+        linear, _ = self._condition([families[0]], prior.means[0], evidence.of(0))
+        periodic, _ = self._condition([families[1]], prior.means[1], evidence.of(1))
+        composite = self._compose(
+            families, jnp.stack([linear.mean, periodic.mean]), compositions, evidence.of(-1)
+        )
+        return jax.tree.map(lambda *each: jnp.stack(each)[subtask], linear, periodic, composite)
+
+    def _condition(
+        self, terms: Sequence[kernels.Kernel], mean: Any, evidence: Evidence
+    ) -> tuple[Belief, jax.Array]:
+        _, params = self.task.make()
+        return condition(terms, mean, evidence, params.noise, fit=self.hyperparameters == "fitted")
+
+    def _compose(
+        self,
+        families: Sequence[kernels.Kernel],
+        means: jax.Array,
+        compositions: jax.Array,
+        evidence: Evidence,
+    ) -> Belief:
+        """The final sub-task's posterior, averaged over `compositions` by their marginal likelihoods."""
+
+        def posterior(weights: jax.Array) -> tuple[Belief, jax.Array]:
+            """The additive kernel where both weights are 1, the block-wise one where each is 0 or 1."""
+            terms = [Weighted(family, weight) for family, weight in zip(families, weights, strict=True)]
+            mean = (weights * means).sum(0)
+            if self.prior_mean == "mean":
+                mean /= weights.sum(0)
+            return self._condition(terms, mean, evidence)
+
+        return mixture(*jax.vmap(posterior)(compositions))
 
     def choose(self, belief: Belief, subtask: jax.Array) -> jax.Array:
-        """The chance of each arm. Tied arms share theirs."""
+        """The probability of each arm. Tied arms share theirs."""
         mean, covariance = belief
         arms = len(mean)
         if self.agent == "random":
@@ -110,21 +142,21 @@ class GP(Learner):
         if self.policy == "ucb":
             scores += self.ucb_weight * jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0))[:, None]
         if self.policy == "thompson":
-            root = cholesky(covariance + JITTER * (1 + jnp.trace(covariance)) * jnp.eye(arms))
-            scores += root @ ndtri(uniform_points(arms, THOMPSON_POINTS))
+            factor = cholesky(covariance + JITTER * (1 + jnp.trace(covariance)) * jnp.eye(arms))
+            scores += factor @ ndtri(uniform_points(arms, THOMPSON_POINTS))
         best = scores >= scores.max(0) - TIE
         epsilon = jnp.where(subtask < SUBTASKS - 1, self.epsilon, 0)
         return epsilon / arms + (1 - epsilon) * (best / best.sum(0)).mean(1)
 
-    def blank(self) -> Evidence:
-        return Evidence(*jnp.zeros((2, SUBTASKS, self.task.arms)))
+    def no_evidence(self) -> Evidence:
+        zeros = jnp.zeros((SUBTASKS, self.task.arms))
+        return Evidence(counts=zeros, sums=zeros)
 
     def record(self, evidence: Evidence, time: Any, action: Any, reward: Any) -> Evidence:
         """Add trial `time`. A time or action of -1 adds nothing."""
         subtask = self.task.make()[0].subtask(time)
-        pulled = (time >= 0) * jnp.outer(
-            jnp.arange(SUBTASKS) == subtask, jnp.arange(self.task.arms) == action
-        )
+        pulled = jnp.outer(jnp.arange(SUBTASKS) == subtask, jnp.arange(self.task.arms) == action)
+        pulled &= time >= 0
         return Evidence(evidence.counts + pulled, evidence.sums + jnp.where(pulled, reward, 0))
 
     def replay(self, cue: Any, actions: jax.Array, rewards: jax.Array) -> Belief:
@@ -132,14 +164,16 @@ class GP(Learner):
         env, params = self.task.make()
 
         def step(evidence: Evidence, trial: tuple) -> tuple[Evidence, Belief]:
-            return self.record(evidence, *trial), self.belief(prior, evidence, cue, env.subtask(trial[0]))
+            time, action, reward = trial
+            belief = self.belief(prior, evidence, cue, env.subtask(time))
+            return self.record(evidence, time, action, reward), belief
 
         with jax.default_matmul_precision("highest"):
-            prior = models.match(env, params)
-            return jax.lax.scan(step, self.blank(), (jnp.arange(len(actions)), actions, rewards))[1]
+            prior = match_moments(env, params)
+            return jax.lax.scan(step, self.no_evidence(), (jnp.arange(len(actions)), actions, rewards))[1]
 
     def probabilities(self, cue: Any, actions: jax.Array, rewards: jax.Array) -> jax.Array:
-        """The chance `[T, arms]` of each choice on each trial of a history."""
+        """The probability `[T, arms]` of each choice on each trial of a history."""
         subtasks = self.task.make()[0].subtask(jnp.arange(len(actions)))
         return jax.vmap(self.choose)(self.replay(cue, actions, rewards), subtasks)
 
@@ -149,10 +183,11 @@ class GP(Learner):
         def agent(key: jax.Array, memory: tuple, observation: jax.Array) -> tuple[tuple, jax.Array]:
             time, evidence = memory
             cue, action, reward = env.read(observation)
-            evidence, subtask = self.record(evidence, time - 1, action, reward), env.subtask(time)
-            chances = self.choose(self.belief(prior, evidence, cue, subtask), subtask)
-            return (time + 1, evidence), jax.random.choice(key, env.arms, p=chances)
+            evidence = self.record(evidence, time - 1, action, reward)
+            subtask = env.subtask(time)
+            probabilities = self.choose(self.belief(prior, evidence, cue, subtask), subtask)
+            return (time + 1, evidence), jax.random.choice(key, env.arms, p=probabilities)
 
         with jax.default_matmul_precision("highest"):
-            prior = models.match(env, params)
-            return self.task.evaluate(state, agent, (0, self.blank()))
+            prior = match_moments(env, params)
+            return self.task.evaluate(state, agent, (0, self.no_evidence()))

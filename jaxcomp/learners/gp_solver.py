@@ -13,35 +13,38 @@ from tinygp.solvers import DirectSolver
 
 def cholesky(matrix: jax.Array) -> jax.Array:
     """The lower factor of a positive definite matrix."""
-    places = jnp.arange(len(matrix))
+    indices = jnp.arange(len(matrix))
 
-    def eliminate(rest: jax.Array, place: jax.Array) -> tuple[jax.Array, jax.Array]:
-        column = jnp.where(places >= place, rest[place] / jnp.sqrt(rest[place, place]), 0)
-        return rest - jnp.outer(column, column), column
+    def eliminate(remainder: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
+        column = jnp.where(indices >= index, remainder[index] / jnp.sqrt(remainder[index, index]), 0)
+        return remainder - jnp.outer(column, column), column
 
-    return jax.lax.scan(eliminate, matrix, places)[1].T
+    return jax.lax.scan(eliminate, matrix, indices)[1].T
 
 
 def solve_lower(lower: jax.Array, right: jax.Array) -> jax.Array:
     """`inverse(lower) @ right`, for a vector or a matrix."""
 
-    def substitute(rest: jax.Array, place: jax.Array) -> tuple[jax.Array, jax.Array]:
-        row = rest[place] / lower[place, place]
-        return rest - jnp.outer(lower[:, place], row).reshape(rest.shape), row
+    def substitute(remainder: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
+        row = remainder[index] / lower[index, index]
+        return remainder - jnp.outer(lower[:, index], row).reshape(remainder.shape), row
 
     return jax.lax.scan(substitute, right, jnp.arange(len(lower)))[1]
 
 
 class SmallSolver(DirectSolver):
-    """tinygp's dense solver, without LAPACK."""
+    """tinygp's dense solver, without the LAPACK calls that can hang a sweep."""
 
     def __init__(
-        self, kernel: kernels.Kernel, inputs: jax.Array, noise: Noise, *, covariance: jax.Array
+        self, kernel: kernels.Kernel, inputs: jax.Array, noise: Noise, *, covariance: jax.Array | None = None
     ) -> None:
-        self.X, self.covariance_value, self.variance_value = inputs, covariance, jnp.diag(covariance)
-        self.scale_tril = cholesky(covariance)
+        self.X = inputs
+        self.covariance_value = kernel(inputs, inputs) + noise if covariance is None else covariance
+        self.variance_value = jnp.diag(self.covariance_value)
+        self.scale_tril = cholesky(self.covariance_value)
 
     def solve_triangular(self, y: jax.Array, *, transpose: bool = False) -> jax.Array:
         if transpose:
+            # Reversing its rows and columns makes an upper triangle a lower one.
             return solve_lower(self.scale_tril.T[::-1, ::-1], y[::-1])[::-1]
         return solve_lower(self.scale_tril, y)

@@ -1,6 +1,8 @@
 """Gaussian beliefs about a bandit's arm means, and how tinygp conditions them on rewards."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -52,7 +54,7 @@ def fit_scales(
     """The sum of `terms`, each scaled to maximise the marginal likelihood over a grid."""
 
     def scaled(scales: jax.Array) -> kernels.Kernel:
-        return sum(term * scale for term, scale in zip(terms, scales, strict=True))
+        return reduce(operator.add, [term * scale for term, scale in zip(terms, scales, strict=True)])
 
     def log_likelihood(scales: jax.Array) -> jax.Array:
         return gaussian_process(scaled(scales), evidence, noise).log_probability(residuals)
@@ -67,10 +69,10 @@ def condition(
 ) -> tuple[Belief, jax.Array]:
     """The posterior under the sum of `terms`, and the log marginal likelihood up to a constant."""
     residuals = jnp.where(evidence.counts > 0, evidence.means - mean, 0)
-    kernel = fit_scales(terms, residuals, evidence, noise) if fit else sum(terms)
+    kernel = fit_scales(terms, residuals, evidence, noise) if fit else reduce(operator.add, terms)
     prior = gaussian_process(kernel, evidence, noise)
     # tinygp factors the posterior with LAPACK. Reading only its moments lets XLA drop that call.
-    log_likelihood, posterior = prior.condition(residuals, prior.X, diag=0.0)
+    log_likelihood, posterior = prior.condition(residuals, prior.X, diag=jnp.zeros(()))
     return Belief(mean + posterior.mean, posterior.covariance), log_likelihood
 
 

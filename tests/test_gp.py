@@ -58,6 +58,14 @@ def test_hyperparameters_match_the_tasks_prior(prior):
     np.testing.assert_allclose(prior.means, [*MEANS, sum(MEANS)], atol=0.06)
 
 
+def test_the_kernels_keep_the_variance_that_neither_shape_explains(monkeypatch):
+    """People's functions have a jitter on each arm. Each fit takes up two of its six dimensions."""
+    monkeypatch.setitem(bandit_env.FAMILIES, "jitter", lambda key, arms, _: jax.random.normal(key, (arms,)))
+    env = bandit_env.CompositionalBandit(families=("jitter", "jitter"))
+    for matrix in family_matrices(quick(lambda: gp_kernels.match_moments(env, env.default_params))()):
+        np.testing.assert_allclose(np.linalg.eigvalsh(matrix)[:4], 4 / 6, atol=0.03)
+
+
 @pytest.mark.parametrize(
     ("rule", "cue", "prior_mean"),
     [("additive", 0, "mean"), ("additive", 0, "sum"), ("change-point", 2, "mean")],
@@ -82,15 +90,44 @@ def test_posterior_matches_the_float64_closed_form(prior, monkeypatch, rule, cue
 
 
 @pytest.mark.parametrize(
-    ("agent", "shape"), [("rbf", np.exp(-((ARMS - ARMS[:, None]) ** 2) / 2)), ("mean-tracker", np.eye(6))]
+    ("agent", "shape"),
+    [("rbf", np.exp(-(((ARMS - ARMS[:, None]) / 1.5) ** 2) / 2)), ("mean-tracker", np.eye(6))],
 )
 def test_controls_start_each_subtask_afresh(prior, agent, shape):
-    learner = GP(task=Bandit(), agent=agent)
+    learner = GP(task=Bandit(), agent=agent, length_scale=1.5)
     belief = quick(learner.belief)(prior, evidence_before(learner, 13), 0, 2)
     expected = closed_form(
         float(prior.means[2]), float(prior.variances[2]) * shape, ACTIONS[10:13], REWARDS[10:13]
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), tuple(belief), expected)
+
+
+def test_without_the_cue_both_orders_are_weighted_by_their_likelihood(prior):
+    learner = GP(task=Bandit(rule="change-point", curriculum=False))
+    actions, rewards = np.array([0, 2]), np.array([4.0, 5.5])
+    belief = quick(learner.belief)(prior, evidence_before(learner, 2, actions, rewards), 0, 2)
+
+    linear, periodic = np.float64(family_matrices(prior))
+    likelihoods, means = [], []
+    for is_linear in LEFT, ~LEFT:
+        mean = np.where(is_linear, *np.float64(prior.means[:2]))
+        kernel = np.outer(is_linear, is_linear) * linear + np.outer(~is_linear, ~is_linear) * periodic
+        covariance = kernel[np.ix_(actions, actions)] + 0.09 * np.eye(2)
+        likelihoods.append(stats.multivariate_normal.pdf(rewards, mean[actions], covariance))
+        means.append(closed_form(mean, kernel, actions, rewards)[0])
+    np.testing.assert_allclose(belief.mean, np.average(means, 0, likelihoods), atol=1e-3)
+
+
+def test_a_fitted_agent_widens_its_kernel_for_extreme_rewards(prior):
+    learner = GP(task=Bandit(), agent="mean-tracker", hyperparameters="fitted")
+    belief = quick(learner.belief)(prior, evidence_before(learner, 1, rewards=100 * REWARDS), 0, 0)
+    np.testing.assert_allclose(np.diag(belief.covariance)[1:], 16 * prior.variances[0], rtol=1e-4)
+
+
+def test_the_observation_before_the_first_trial_is_no_evidence():
+    """It reads as arm 0, and without the curriculum it would fall in the second sub-task."""
+    learner = GP(task=Bandit(curriculum=False))
+    assert not np.any(learner.record(learner.no_evidence(), -1, 0, 5.0))
 
 
 def test_fitting_picks_the_likeliest_scale_and_survives_no_noise():
@@ -166,6 +203,18 @@ def test_policies():
     np.testing.assert_allclose(chances(policy="ucb"), [0, 0, 1, 0, 0, 0])
     np.testing.assert_allclose(chances(policy="thompson"), [0.42, 0.42, stats.norm.sf(1), 0, 0, 0], atol=0.01)
     np.testing.assert_allclose(chances(agent="random"), 1 / 6)
+
+
+@pytest.mark.parametrize(("ucb_weight", "arm"), [(1.0, 0), (2.0, 1)])
+def test_ucb_adds_standard_deviations(ucb_weight, arm):
+    belief = Belief(jnp.array([3.0, 0]), jnp.diag(jnp.array([0.0, 4])))
+    assert GP(task=Bandit(), policy="ucb", ucb_weight=ucb_weight).choose(belief, 2)[arm] == 1
+
+
+def test_thompson_sampling_follows_the_correlation_between_arms():
+    belief = Belief(jnp.array([1.0, 0]), jnp.array([[1.0, 2.7], [2.7, 9]]))
+    second = quick(GP(task=Bandit(), policy="thompson").choose)(belief, 2)[1]
+    assert second == pytest.approx(stats.norm.sf(1, scale=np.sqrt(1 + 9 - 2 * 2.7)), abs=0.01)
 
 
 def test_the_rollout_composes_and_agrees_with_its_replay(monkeypatch):

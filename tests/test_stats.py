@@ -51,3 +51,29 @@ def test_a_difference_of_shares_has_an_interval_even_without_hits():
 )
 def test_an_estimate_shows_the_digits_that_its_interval_bears(ends, text):
     assert stats.Estimate(*ends, runs=5).text() == text
+
+
+def test_a_percentage_stays_within_a_hundred():
+    assert stats.Estimate(0.9, 0.5, 1.3, runs=3).text(percent=True) == "90.0% [50.0%, 100.0%]"
+
+
+def test_a_difference_has_welchs_interval_and_counts_diverged_runs():
+    """With no spread in the second sample, Welch's interval is the first's own: 4.3027 standard errors."""
+    found = stats.difference([1, 2, 3, np.nan], [0.0] * 9 + [np.inf])
+    margin = 4.3027 / np.sqrt(3)
+    assert found == pytest.approx((2, 2 - margin, 2 + margin, 3, 2), abs=1e-3)
+
+
+def test_the_interquartile_mean_drops_a_quarter_at_each_end():
+    assert stats.iqm([0, 1, 2, 4, 8, 16, 32, 64]).value == (2 + 4 + 8 + 16) / 4
+
+
+def test_a_bootstrap_gives_the_same_interval_every_time():
+    values = np.random.default_rng(0).normal(size=30)
+    assert stats.iqm(values) == stats.iqm(values)
+
+
+def test_the_share_of_variance_leaves_out_what_chance_explains():
+    """The sums of squares are 13.5 between and 4 within, so chance explains a mean square of 1."""
+    found = stats.variance_share([np.array([1.0, 2, 3]), np.array([4.0, 5, 6])])
+    assert found.value == pytest.approx((13.5 - 1) / 17.5)

@@ -24,16 +24,19 @@ class Estimate(NamedTuple):
         if not self.runs:
             return "no runs"
         ends = np.array([self.value, self.low, self.high])
+        width = self.high - self.low
         if percent:
             value, low, high = (f"{end:z.1%}" for end in ends.clip(-1, 1))
-        elif 1e-5 < (width := self.high - self.low) < 1e5:  # as many decimals as the interval can bear
-            value, low, high = (f"{end:z.{max(0, math.ceil(-math.log10(width / 4)))}f}" for end in ends)
+        elif 1e-5 < width < 1e5:
+            decimals = max(0, math.ceil(-math.log10(width / 4)))  # as many as the interval can bear
+            value, low, high = (f"{end:z.{decimals}f}" for end in ends)
         else:
             value, low, high = (f"{end:.3g}" for end in ends)
         return value if np.isinf(self.low) else f"{value} [{low}, {high}]"
 
 
 def _finite(values: ArrayLike) -> tuple[np.ndarray, int]:
+    """The finite values, and how many others there were."""
     array = np.asarray(values, float).ravel()
     finite = np.isfinite(array)
     return array[finite], int((~finite).sum())
@@ -52,8 +55,9 @@ def bootstrap(values: ArrayLike, statistic: Callable[..., np.ndarray]) -> Estima
         (sample,), statistic, n_resamples=RESAMPLES, batch=100, method="percentile", rng=0
     ).confidence_interval
     n = len(sample)
-    wider = np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1) / stats.norm.ppf(0.975)
-    return Estimate(value, value + wider * (low - value), value + wider * (high - value), n, diverged)
+    widening = np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1) / stats.norm.ppf(0.975)
+    low, high = value + widening * (low - value), value + widening * (high - value)
+    return Estimate(value, low, high, n, diverged)
 
 
 def iqm(values: ArrayLike) -> Estimate:
@@ -66,8 +70,9 @@ def mean(values: ArrayLike) -> Estimate:
     sample, diverged = _finite(values)
     if len(sample) < 2:
         return bootstrap(values, np.mean)
-    centre, half = float(sample.mean()), float(stats.t.ppf(0.975, len(sample) - 1) * stats.sem(sample))
-    return Estimate(centre, centre - half, centre + half, len(sample), diverged)
+    centre = float(sample.mean())
+    margin = float(stats.t.ppf(0.975, len(sample) - 1) * stats.sem(sample))
+    return Estimate(centre, centre - margin, centre + margin, len(sample), diverged)
 
 
 def share(hits: ArrayLike) -> Estimate:
@@ -84,9 +89,8 @@ def difference(first: ArrayLike, second: ArrayLike) -> Estimate:
     a, b = mean(first), mean(second)
     low, high = -np.inf, np.inf
     if min(a.runs, b.runs) > 1 and (a.low < a.high or b.low < b.high):
-        low, high = stats.ttest_ind(
-            _finite(first)[0], _finite(second)[0], equal_var=False
-        ).confidence_interval()
+        welch = stats.ttest_ind(_finite(first)[0], _finite(second)[0], equal_var=False)
+        low, high = welch.confidence_interval()
     return Estimate(a.value - b.value, float(low), float(high), min(a.runs, b.runs), a.diverged + b.diverged)
 
 
@@ -94,7 +98,8 @@ def share_difference(first: ArrayLike, second: ArrayLike) -> Estimate:
     """The share of `first` less that of `second`, by Newcombe's rule on their exact intervals."""
     a, b = share(first), share(second)
     gap = a.value - b.value
-    down, up = np.hypot(a.value - a.low, b.high - b.value), np.hypot(a.high - a.value, b.value - b.low)
+    down = np.hypot(a.value - a.low, b.high - b.value)
+    up = np.hypot(a.high - a.value, b.value - b.low)
     return Estimate(gap, gap - down, gap + up, min(a.runs, b.runs))
 
 
@@ -103,16 +108,25 @@ def variance_share(groups: Sequence[np.ndarray]) -> Estimate:
     if len(groups) < 2 or min(map(len, groups)) < 2:
         return Estimate(np.nan, -np.inf, np.inf, 0)
     runs = sum(map(len, groups))
-    between, within = len(groups) - 1, runs - len(groups)
-    noise = max(sum(group.var() * len(group) for group in groups), 1e-12)
-    ratio = max(np.concatenate(groups).var() * runs - noise, 0) / between / (noise / within)
-    ratio = min(ratio, 1e6)  # groups with no noise at all
+    df_between, df_within = len(groups) - 1, runs - len(groups)
+    ss_within = max(sum(group.var() * len(group) for group in groups), 1e-12)
+    ss_between = max(np.concatenate(groups).var() * runs - ss_within, 0)
+    f_ratio = ss_between / df_between / (ss_within / df_within)
+    f_ratio = min(f_ratio, 1e6)  # groups with no noise at all
 
-    def end(chance: float) -> float:
+    def limit(probability: float) -> float:
+        """The true share under which an F ratio up to the observed one has this probability."""
+
         def excess(share: float) -> float:
-            return stats.ncf.cdf(ratio, between, within, runs * share / (1 - share)) - chance
+            noncentrality = runs * share / (1 - share)
+            return stats.ncf.cdf(f_ratio, df_between, df_within, noncentrality) - probability
 
-        most = 0.999
-        return 0.0 if excess(0) <= 0 else 1.0 if excess(most) >= 0 else optimize.brentq(excess, 0, most)
+        largest = 0.999
+        if excess(0) <= 0:
+            return 0.0
+        if excess(largest) >= 0:
+            return 1.0
+        return optimize.brentq(excess, 0, largest)
 
-    return Estimate(max(ratio - 1, 0) / (ratio + within / between), end(0.975), end(0.025), runs)
+    epsilon_squared = max(f_ratio - 1, 0) / (f_ratio + df_within / df_between)
+    return Estimate(epsilon_squared, limit(0.975), limit(0.025), runs)

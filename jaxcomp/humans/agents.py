@@ -45,7 +45,7 @@ class Histories(NamedTuple):
 class Variant(NamedTuple):
     """One setting of an agent in one rule and condition.
 
-    `policy` gives the chance [tasks, trials, arms] of each choice, given only the trials before it.
+    `policy` gives the probability [tasks, trials, arms] of each choice, given only the trials before it.
     `regret` gives [runs, trials] for the final sub-task when the agent plays by itself.
     """
 
@@ -93,42 +93,42 @@ class Sweep:
 
     def __init__(self, folder: Path, functions: Path | None = None) -> None:
         plan = Folder(folder).plan()
-        self.moved: dict[str, Any] = (
-            {"functions": functions} if functions and "functions" in plan.settings else {}
-        )
         self.folder, self.name = folder, folder.resolve().name.removeprefix("people-")
         self.task, self.grid = plan.parts.get("task"), list(plan.grid)
-        runs = load(folder).assign(**{k: v for k, v in plan.settings.items() if k not in plan.grid})
-        if self.task not in ("bandit", "bandit-pool") or (runs[["arms", "trials"]] != [ARMS, TRIALS]).any(
-            axis=None
-        ):
+        self.overrides: dict[str, Any] = {}
+        if functions and "functions" in plan.settings:
+            self.overrides["functions"] = functions  # the pool may have moved since the training
+        shared = {key: value for key, value in plan.settings.items() if key not in plan.grid}
+        runs = load(folder).assign(**shared)
+        is_bandit = self.task in ("bandit", "bandit-pool")
+        if not (is_bandit and (runs.arms == ARMS).all() and (runs.trials == TRIALS).all()):
             raise UsageError(
                 f"{folder} did not play people's bandit of {ARMS} arms and {TRIALS} trials. "
                 "Give --agents a sweep such as people-meta-rl."
             )
-        self.runs, self.diverged = runs[runs.status == "ok"], int((runs.status != "ok").sum())
+        self.runs = runs[runs.status == "ok"]
+        self.diverged = len(runs) - len(self.runs)
 
     def variants(self, rule: str, curriculum: bool) -> list[Variant]:
         runs = self.runs[(self.runs.rule == rule) & (self.runs.curriculum == curriculum)]
         keys = [key for key in self.grid if key not in ("rule", "curriculum")]
-        groups = [group for _, group in runs.groupby(keys or "rule")]
         env = CompositionalBandit(rule, curriculum)
-        return [
-            Variant(
-                {key: g[key].tolist()[0] for key in keys}, partial(self._policy, g, env), g[REGRETS].to_numpy
-            )
-            for g in groups
-        ]
+        variants = []
+        for _, group in runs.groupby(["rule", *keys]):
+            settings = {key: group[key].tolist()[0] for key in keys}
+            variants.append(Variant(settings, partial(self._policy, group, env), group[REGRETS].to_numpy))
+        return variants
 
     def _policy(self, runs: pd.DataFrame, env: CompositionalBandit, histories: Histories) -> np.ndarray:
         """Seeds are averaged, so that an agent gains nothing from having more of them to pick from."""
         each = runs[["seed", *self.grid]].to_dict("records")
-        models = [(restore(self.folder, **run, **self.moved), run["seed"]) for run in each]
+        models = [(restore(self.folder, **run, **self.overrides), run["seed"]) for run in each]
         return np.mean([_policy(model, env, histories, seed) for model, seed in models], 0)
 
 
 def read_sweeps(folders: Sequence[Path], functions: Path | None) -> list[Sweep]:
-    sweeps, names = [Sweep(folder, functions) for folder in folders], {*BUILT_IN, "people"}
+    sweeps = [Sweep(folder, functions) for folder in folders]
+    names = {*BUILT_IN, "people"}
     for sweep in sweeps:
         if sweep.name in names:
             raise UsageError(f"Two agents are named {sweep.name!r}. Rename the folder {sweep.folder}.")

@@ -1,7 +1,7 @@
 """`jaxcomp humans analyse`: the paper's analysis of people, from their files to tables and a figure."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -10,7 +10,7 @@ from jaxcomp.humans import curves, regressions, tables
 from jaxcomp.humans.reading import TASKS, Study
 from jaxcomp.humans.regret import final_trials
 
-LISTED = 20
+MOST_LISTED = 20
 
 
 class Analysis(NamedTuple):
@@ -25,27 +25,36 @@ def analyse(study: Study) -> Analysis:
     return Analysis(study, curves.people_curves(final), regressions.coefficients(final))
 
 
-def _listed(people: pd.DataFrame, detail: str = "") -> str:
-    names = [f"{p.participant!r} in {Path(p.file).name}{detail.format(p=p)}" for p in people.itertuples()]
-    rest = f"; and {len(names) - LISTED} more" if len(names) > LISTED else ""
-    return f": {'; '.join(names[:LISTED])}{rest}." if names else "."
+def _name(person: Any) -> str:
+    return f"{person.participant!r} in {Path(person.file).name}"
+
+
+def _count_and_list(entries: list[str]) -> str:
+    if not entries:
+        return "0."
+    shown = entries[:MOST_LISTED]
+    if len(entries) > MOST_LISTED:
+        shown.append(f"and {len(entries) - MOST_LISTED} more")
+    return f"{len(entries)}: {'; '.join(shown)}."
 
 
 def account(study: Study) -> list[str]:
     """What became of every participant, in sentences."""
     people = study.people
-    weak, unfinished = people[(people.tasks > 0) & ~people.above_chance], people[~people.finished]
-    fate = "Kept although" if weak.included.any() else "Excluded as"
+    at_chance = people[(people.tasks > 0) & ~people.above_chance]
+    names = [_name(person) for person in at_chance.itertuples()]
+    outcome = "Kept although" if at_chance.included.any() else "Excluded as"
     lines = [
         f"Participants: {len(people)} read, {people.included.sum()} analysed.",
         f"Tasks that match poorly: {people.poor_tasks.sum():,} of {people.tasks.sum():,}. They are kept.",
-        f"{fate} not above chance: {len(weak)}{_listed(weak)}",
+        f"{outcome} not above chance: {_count_and_list(names)}",
     ]
-    if len(unfinished):
-        detail = f" ({{p.tasks}} of {TASKS} tasks, {{p.stray_trials}} trials left over)"
-        lines.append(
-            f"Unfinished, so only complete tasks count: {len(unfinished)}{_listed(unfinished, detail)}"
-        )
+    unfinished = [
+        f"{_name(person)} ({person.tasks} of {TASKS} tasks, {person.stray_trials} trials left over)"
+        for person in people[~people.finished].itertuples()
+    ]
+    if unfinished:
+        lines.append(f"Unfinished, so only complete tasks count: {_count_and_list(unfinished)}")
     return lines
 
 

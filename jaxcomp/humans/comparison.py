@@ -59,7 +59,8 @@ def fit_people(trials: pd.DataFrame, models: dict[str, list[Variant]]) -> pd.Dat
             [[np.asarray(variant.policy(histories))[:, -TRIALS:] for variant in models[n]] for n in names]
         )
         fit = likelihood.fit(np.moveaxis(policies[:, :, rows], 2, 0), choices, played)
-        for name, (heldout, best, lapse, stickiness) in zip(names, np.transpose(fit, (2, 0, 1)), strict=True):
+        for index, name in enumerate(names):
+            heldout, best, lapse, stickiness = (np.asarray(field, float)[:, index] for field in fit)
             columns = {
                 "person": people,
                 "model": name,
@@ -95,11 +96,12 @@ def compare(
     notes = [
         f"{sweep.name}: {sweep.diverged} diverged runs are left out." for sweep in sweeps if sweep.diverged
     ]
-    if short := study.people.included.sum() - len(people):
-        notes.append(f"Not fitted, having no task to hold out: {short}.")
+    if unfitted := study.people.included.sum() - len(people):
+        notes.append(f"Not fitted, having no task to hold out: {unfitted}.")
     task = BanditPool(functions=str(functions)) if functions else Bandit()
-    elsewhere = [sweep.name for sweep in sweeps if sweep.task != ("bandit-pool" if functions else "bandit")]
-    notes += [f"{name} played other functions, so its regret is not shown." for name in elsewhere]
+    task_name = "bandit-pool" if functions else "bandit"
+    on_other_task = [sweep.name for sweep in sweeps if sweep.task != task_name]
+    notes += [f"{name} played other functions, so its regret is not shown." for name in on_other_task]
 
     fits, regrets = [], []
     for (rule, curriculum), trials in study.trials[study.trials.person.isin(people.index)].groupby(CELL):
@@ -115,7 +117,7 @@ def compare(
         regrets += [
             _regret(name, variant).assign(rule=rule, curriculum=curriculum)
             for name, variants in models.items()
-            if name not in elsewhere
+            if name not in on_other_task
             for variant in variants
         ]
     described = people[["file", "participant", *CELL]].join(pd.concat(fits).set_index("person"))
@@ -126,7 +128,8 @@ def ranking(fits: pd.DataFrame) -> pd.DataFrame:
     """Models by held-out log-likelihood a choice. `behind` is the paired gap to the first of them."""
     by = [*CELL, "model"]
     means = fits.groupby(by).log_likelihood.transform("mean")
-    leader = fits.log_likelihood[means.groupby(fits.person).idxmax()].set_axis(np.unique(fits.person))
+    leading_rows = means.groupby(fits.person).idxmax()
+    leader = fits.loc[leading_rows].set_index("person").log_likelihood
     fits = fits.assign(behind=fits.person.map(leader) - fits.log_likelihood)
     # Those who tie for a person, as all do who are fitted as pure lapse, share them.
     best = fits.log_likelihood >= fits.groupby("person").log_likelihood.transform("max") - 1e-6
@@ -143,7 +146,7 @@ def ranking(fits: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values([*CELL, "behind"], ignore_index=True)
 
 
-def _people(comparison: Comparison) -> pd.DataFrame:
+def _people_curves(comparison: Comparison) -> pd.DataFrame:
     return curves.people_curves(final_trials(comparison.study)).query("tasks == 'all'")
 
 
@@ -151,7 +154,9 @@ def model_curves(comparison: Comparison) -> pd.DataFrame:
     """Regret by trial. `distance` is the root mean square of a curve's gaps to people's five means."""
     by = [*CELL, "model", "variant"]
     table = curves.summarise(comparison.regret, [*by, "trial"])
-    table = table.merge(_people(comparison)[[*CELL, "trial", "regret"]].rename(columns={"regret": "people"}))
+    table = table.merge(
+        _people_curves(comparison)[[*CELL, "trial", "regret"]].rename(columns={"regret": "people"})
+    )
     squares = table.assign(square=(table.regret - table.people) ** 2).groupby(by).square
     return table.assign(distance=squares.transform("mean") ** 0.5)
 
@@ -170,7 +175,7 @@ def budgets(comparison: Comparison) -> pd.DataFrame:
 def plots(comparison: Comparison) -> list[Plot]:
     figures = [
         curves.likelihood_figure(ranking(comparison.fits)),
-        curves.models_figure(_people(comparison), closest(model_curves(comparison))),
+        curves.models_figure(_people_curves(comparison), closest(model_curves(comparison))),
     ]
     if len(bounded := budgets(comparison)):
         each = final_trials(comparison.study).groupby([*CELL, "person"], as_index=False).regret.mean()

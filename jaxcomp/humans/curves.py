@@ -19,7 +19,10 @@ MARKERS = "osD^vP*Xh"
 
 def summarise(frame: pd.DataFrame, by: list[str], column: str = "regret") -> pd.DataFrame:
     """The mean of `column` in each group, with its 95% interval over the group's `n` rows."""
-    rows = [(*key, *stats.mean(group[column])[:4]) for key, group in frame.groupby(by)]
+    rows = []
+    for key, group in frame.groupby(by):
+        estimate = stats.mean(group[column])
+        rows.append((*key, estimate.value, estimate.low, estimate.high, estimate.runs))
     return pd.DataFrame(rows, columns=[*by, column, "low", "high", "n"]).replace([-np.inf, np.inf], np.nan)
 
 
@@ -36,16 +39,26 @@ def cell(frame: pd.DataFrame, rule: str, curriculum: bool) -> pd.DataFrame:
     return frame[(frame.rule == rule) & (frame.curriculum == curriculum)]
 
 
-def _plain(name: str) -> str:
+def _escape_mathtext(name: str) -> str:
     return name.replace("$", r"\$")  # a folder's name is not mathematics
 
 
 def draw(ax: Any, curve: pd.DataFrame, x: str, label: str, style: int, **options: Any) -> None:
     """One line of regret with its intervals."""
-    look = {"color": PALETTE[style % 9], "linestyle": DASHES[style % 8], "marker": MARKERS[style % 9]}
-    spread = [(curve.regret - curve.low).fillna(0), (curve.high - curve.regret).fillna(0)]
+    defaults = {
+        "color": PALETTE[style % len(PALETTE)],
+        "linestyle": DASHES[style % len(DASHES)],
+        "marker": MARKERS[style % len(MARKERS)],
+    }
+    errors = [(curve.regret - curve.low).fillna(0), (curve.high - curve.regret).fillna(0)]
     ax.errorbar(
-        curve[x], curve.regret, spread, label=_plain(label), markersize=4, capsize=2, **look | options
+        curve[x],
+        curve.regret,
+        errors,
+        label=_escape_mathtext(label),
+        markersize=4,
+        capsize=2,
+        **(defaults | options),
     )
 
 
@@ -63,7 +76,8 @@ def legend(figure: Any) -> None:
 def _cell_panels(frame: pd.DataFrame, **options: Any) -> tuple[Any, dict[tuple[str, bool], Any]]:
     """A titled panel for each rule and condition that `frame` has."""
     present = [key for key in CELLS if len(cell(frame, *key))]
-    figure, axes = panels(*((2, 2) if present == CELLS else (1, len(present))), **options)
+    rows, columns = (2, 2) if present == CELLS else (1, len(present))
+    figure, axes = panels(rows, columns, **options)
     for ax, (rule, curriculum) in zip(axes, present, strict=True):
         ax.set_title(f"{rule.capitalize()}, {CONDITIONS[curriculum]}")
     return figure, dict(zip(present, axes, strict=True))
@@ -120,7 +134,7 @@ def likelihood_figure(ranking: pd.DataFrame) -> Plot:
         ax.errorbar(
             rows.log_likelihood, range(len(rows)), xerr=(rows.high - rows.log_likelihood).fillna(0), fmt="o"
         )
-        ax.set_yticks(range(len(rows)), map(_plain, rows.model))
+        ax.set_yticks(range(len(rows)), map(_escape_mathtext, rows.model))
         ax.axvline(-np.log(ARMS), color="grey", linestyle=":", label="chance")
         ax.set_xlabel("Held-out log-likelihood a choice")
     legend(figure)

@@ -37,9 +37,8 @@ def log_likelihood(
     previous = (1 - lapse) * policy[jnp.arange(1, trials), choices[:-1]] + lapse / arms
     repeats = (choices[1:] == choices[:-1]).sum()
     # One logarithm of a product, since this line runs for every point of the grid.
-    return (
-        jnp.log(chosen).sum() + stickiness * repeats - jnp.log((1 + jnp.expm1(stickiness) * previous).prod())
-    )
+    log_normaliser = jnp.log((1 + jnp.expm1(stickiness) * previous).prod())
+    return jnp.log(chosen).sum() + stickiness * repeats - log_normaliser
 
 
 def fit_person(policies: jax.Array, choices: jax.Array, played: jax.Array) -> Fit:
@@ -48,18 +47,20 @@ def fit_person(policies: jax.Array, choices: jax.Array, played: jax.Array) -> Fi
     `choices` is [tasks, trials], and `played` [tasks] is false for padding.
     """
     chex.assert_rank([policies, choices, played], [4, 2, 1])
-    score = jax.vmap(log_likelihood, (None, None, None, 0))
-    score = jax.vmap(score, (None, None, 0, None))
-    score = jax.vmap(score, (0, None, None, None))
-    scores = jax.vmap(score, (1, 0, None, None))(policies, choices, jnp.array(LAPSES), jnp.array(STICKINESS))
+    over_stickiness = jax.vmap(log_likelihood, (None, None, None, 0))
+    over_lapses = jax.vmap(over_stickiness, (None, None, 0, None))
+    over_variants = jax.vmap(over_lapses, (0, None, None, None))
+    over_tasks = jax.vmap(over_variants, (1, 0, None, None))
+    scores = over_tasks(policies, choices, jnp.array(LAPSES), jnp.array(STICKINESS))
     by_task = jnp.where(played[:, None], scores.reshape(len(choices), -1), 0)
     by_fold = jax.ops.segment_sum(by_task, jnp.arange(len(choices)) % FOLDS, FOLDS)
     total = by_fold.sum(0)
-    heldout = by_fold[jnp.arange(FOLDS), (total - by_fold).argmax(1)].sum()
-    variant, lapse, stickiness = jnp.unravel_index(total.argmax(), scores.shape[1:])
+    best_without_fold = (total - by_fold).argmax(1)
+    heldout = by_fold[jnp.arange(FOLDS), best_without_fold].sum()
+    variant, lapse_index, stickiness_index = jnp.unravel_index(total.argmax(), scores.shape[1:])
     # A uniform policy is all lapse, whichever grid point rounding favours.
-    lapse = jnp.where(jnp.ptp(policies[variant]) < 1e-6, 0, lapse)
-    return Fit(heldout, variant, jnp.asarray(LAPSES)[lapse], jnp.asarray(STICKINESS)[stickiness])
+    lapse = jnp.where(jnp.ptp(policies[variant]) < 1e-6, 1, jnp.asarray(LAPSES)[lapse_index])
+    return Fit(heldout, variant, lapse, jnp.asarray(STICKINESS)[stickiness_index])
 
 
 @jax.jit

@@ -67,7 +67,9 @@ def _trial(row: dict[str, str], rule: str) -> dict[str, Any]:
 
 def _refuse_changes(trials: pd.DataFrame, within: list[str], column: str, what: str) -> None:
     first = trials.groupby(within)[[column, "line"]].transform("first")
-    for index in trials.index[trials[column] != first[column]][:1]:
+    differs = trials[column] != first[column]
+    if differs.any():
+        index = differs.idxmax()
         raise UsageError(
             f"{trials.file[index]}, line {trials.line[index]}: {what} differs from that on line "
             f"{first.line[index]}, for the same {' and '.join(within)}. Correct one of them."
@@ -125,7 +127,7 @@ def read_study(additive: Sequence[Path], change_point: Sequence[Path]) -> Study:
     _refuse_copies(people, trials)
 
     length = trials.groupby(["person", "task"]).trial.transform("size")
-    complete = length == TRIALS * (1 + 2 * trials.curriculum)
+    complete = length == trials.curriculum.map({True: 3 * TRIALS, False: TRIALS})
     people["tasks"] = (complete & (trials.trial == 0)).groupby(trials.person).sum()
     people["stray_trials"] = (~complete).groupby(trials.person).sum()
     people["finished"] = (people.tasks >= TASKS) & (people.stray_trials == 0)

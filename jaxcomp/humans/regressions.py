@@ -36,9 +36,8 @@ def _effect(trials: pd.DataFrame, predictor: str, random_slope: bool) -> tuple[f
     values = trials[predictor].to_numpy(float)
     # Centring leaves the slope as it is, and decorrelates the random effects for the optimiser.
     design = np.column_stack([np.ones(len(values)), values - values.mean()])
-    model = mixed_model()(
-        trials.regret.to_numpy(), design, trials.person.to_numpy(), exog_re=design[:, : 1 + random_slope]
-    )
+    random_design = design if random_slope else design[:, :1]
+    model = mixed_model()(trials.regret.to_numpy(), design, trials.person.to_numpy(), exog_re=random_design)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a variance of 0 draws warnings too; `converged` is the verdict
         try:
@@ -46,7 +45,8 @@ def _effect(trials: pd.DataFrame, predictor: str, random_slope: bool) -> tuple[f
             fit = model.fit(method="powell")
         except (np.linalg.LinAlgError, ValueError):
             return np.nan, np.nan, people, "regret varies too little to fit it"
-        return fit.fe_params[1], fit.bse_fe[1], people, "" if fit.converged else "its fit did not converge"
+        caveat = "" if fit.converged else "its fit did not converge"
+        return fit.fe_params[1], fit.bse_fe[1], people, caveat
 
 
 def coefficients(final: pd.DataFrame) -> pd.DataFrame:

@@ -36,9 +36,9 @@ def _recover(trials: pd.DataFrame, pool: Pool) -> tuple[np.ndarray, np.ndarray]:
         )
     candidates = pool[first.rule, first.family]
     length = 3 * TRIALS if first.curriculum else TRIALS
-    posterior, poor = match(
-        candidates, *(trials[c].to_numpy().reshape(-1, length) for c in ("choice", "reward"))
-    )
+    choices = trials.choice.to_numpy().reshape(-1, length)
+    rewards = trials.reward.to_numpy().reshape(-1, length)
+    posterior, poor = match(candidates, choices, rewards)
     composite = candidates[:, -1]
     gaps = posterior @ (composite.max(1, keepdims=True) - composite)
     return np.repeat(gaps, length, axis=0), np.repeat(poor, length)
@@ -51,7 +51,8 @@ def with_regret(study: Study, functions: Path | None, keep_all: bool = False) ->
     """
     trials = study.trials.assign(family=study.trials.groupby(["person", "task"]).function.transform("last"))
     means = trials[MEANS].to_numpy(float)
-    gaps, poor = means.max(1, keepdims=True) - means, np.zeros(len(trials), bool)
+    gaps = means.max(1, keepdims=True) - means
+    poor = np.zeros(len(trials), bool)
     lacking = (trials.final & trials[MEANS[0]].isna()).groupby([trials.person, trials.task]).transform("any")
     pool = read_pool(functions) if functions else None
     for _, group in trials[lacking].groupby(["rule", "curriculum", "family"]):

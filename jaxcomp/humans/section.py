@@ -36,23 +36,39 @@ def check(data: Path) -> None:
     _read(data)
 
 
-def _normal(value: float, error: float, people: int) -> stats.Estimate:
-    return stats.Estimate(
-        value, value - 1.96 * error, value + 1.96 * error, people if np.isfinite(error) else 0
-    )
+def _wald(value: float, error: float, people: int) -> stats.Estimate:
+    runs = people if np.isfinite(error) else 0
+    return stats.Estimate(value, value - 1.96 * error, value + 1.96 * error, runs)
 
 
 def _claims(coefficients: pd.DataFrame) -> list[Claim]:
-    first, slope, taught, untaught = (
-        (row.estimate, row.standard_error, row.people) for row in coefficients.itertuples()
+    first, slope, curriculum, no_curriculum = coefficients.itertuples()
+    paper_first, paper_slope, paper_curriculum, paper_no_curriculum = (
+        value for value, _ in regressions.PAPER.values()
     )
-    gap = taught[0] - untaught[0], np.hypot(taught[1], untaught[1]), taught[2] + untaught[2]
-    paper = [value for value, _ in regressions.PAPER.values()]
+    slope_difference = _wald(
+        curriculum.estimate - no_curriculum.estimate,
+        np.hypot(curriculum.standard_error, no_curriculum.standard_error),
+        curriculum.people + no_curriculum.people,
+    )
     return [
-        Claim("The curriculum lowers people's first-trial regret", f"{paper[0]}", _normal(*first), NEGATIVE),
-        Claim("People's regret falls with each trial", f"{paper[1]}", _normal(*slope), NEGATIVE),
         Claim(
-            "It falls more slowly with the curriculum", f"{paper[2] - paper[3]:.2f}", _normal(*gap), POSITIVE
+            "The curriculum lowers people's first-trial regret",
+            f"{paper_first}",
+            _wald(first.estimate, first.standard_error, first.people),
+            NEGATIVE,
+        ),
+        Claim(
+            "People's regret falls with each trial",
+            f"{paper_slope}",
+            _wald(slope.estimate, slope.standard_error, slope.people),
+            NEGATIVE,
+        ),
+        Claim(
+            "It falls more slowly with the curriculum",
+            f"{paper_curriculum - paper_no_curriculum:.2f}",
+            slope_difference,
+            POSITIVE,
         ),
     ]
 
@@ -83,9 +99,8 @@ def _models(
 
     claims, final = [], final_trials(study)
     shortened = {sweep.name for sweep in sweeps if (sweep.runs.episodes < A2C.episodes).any()}
-    for (rule, name), runs in result.regret.query("curriculum and model in ['gp', 'meta-rl']").groupby(
-        ["rule", "model"]
-    ):
+    claimed = result.regret.query("curriculum and model in ['gp', 'meta-rl']")
+    for (rule, name), runs in claimed.groupby(["rule", "model"]):
         people = curves.cell(final, rule, True).groupby("person").regret.mean()
         gap = stats.difference(people, runs.groupby("run").regret.mean())
         text = f"With the curriculum, people's regret exceeds that of {name} ({rule})"

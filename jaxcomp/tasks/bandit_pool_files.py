@@ -16,8 +16,9 @@ NOISE = 0.1
 FOLDERS = {"add": "additive", "changepoint": "change-point"}
 LINEAR, PERIODIC = ("pos", "neg"), ("even", "odd")
 # A composite's name gives its two parts. Under the change-point rule the left half comes first.
-FAMILIES = {a + b: (a, b) for a in LINEAR for b in PERIODIC} | {
-    b + a: (a, b) for a in LINEAR for b in PERIODIC
+FAMILIES = {
+    **{linear + periodic: (linear, periodic) for linear in LINEAR for periodic in PERIODIC},
+    **{periodic + linear: (linear, periodic) for linear in LINEAR for periodic in PERIODIC},
 }
 SOURCE = "envs/ of github.com/akjagadish/compositional-bandits at commit 36bfa22"
 _FILE = re.compile(rf"(?:^|/)({'|'.join(FOLDERS)})/({'|'.join(FAMILIES)})/([a-z]+)(\d+)\.json$")
@@ -38,9 +39,9 @@ def _files(path: Path) -> Iterator[tuple[re.Match[str], bytes]]:
                 yield match, archive.read(name)
 
 
-def _means(text: bytes, name: str) -> np.ndarray:
+def _means(content: bytes, name: str) -> np.ndarray:
     try:
-        means = np.array(json.loads(text)["y"], float)
+        means = np.array(json.loads(content)["y"], float)
         if means.shape == (ARMS,) and np.isfinite(means).all():
             return means
     except (ValueError, KeyError, TypeError):
@@ -53,10 +54,11 @@ def read_pool(path: Path) -> Pool:
     """Read a zip or a folder that holds `{add,changepoint}/FAMILY/{part}{n}.json` at any depth."""
     found: dict[tuple[str, str], dict[int, dict[str, np.ndarray]]] = {}
     try:
-        for match, text in _files(path):
+        for match, content in _files(path):
             folder, family, part, index = match.groups()
-            parts = found.setdefault((FOLDERS[folder], family), {}).setdefault(int(index), {})
-            parts[part] = _means(text, f"{path}: {match.string}")
+            functions = found.setdefault((FOLDERS[folder], family), {})
+            parts = functions.setdefault(int(index), {})
+            parts[part] = _means(content, f"{path}: {match.string}")
     except (OSError, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"Cannot read reward functions from {path}: {cause}. Use {SOURCE}.") from None

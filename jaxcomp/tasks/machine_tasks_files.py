@@ -77,8 +77,10 @@ def _is_header(cells: list[list[str]]) -> bool:
 def _item(cells: list[list[str]]) -> Item:
     if len(cells) not in (2, 3):
         raise ValueError(f"expected 2 or 3 tab-separated columns, found {len(cells)}")
-    source, target, positions = [*cells, []][:3]
-    source = source if source[-1:] == [DOT] else [*source, DOT]
+    source, target = cells[:2]
+    positions = cells[2] if len(cells) == 3 else []
+    if source[-1:] != [DOT]:
+        source = [*source, DOT]
     for token in source[:-1]:
         if not re.fullmatch(r"[01]+|[a-z]\w*|!", token):
             raise ValueError(f"'{token}' in the source is neither a bit string nor a table's name")
@@ -99,21 +101,28 @@ def _item(cells: list[list[str]]) -> Item:
 
 
 def _with_attention(items: list[Item]) -> list[Item]:
+    """With the input last, tables may apply in either direction. The wrong one gives contradictions."""
+    backwards = [_attend(item, backwards=True) for item in items]
+    forwards = [_attend(item, backwards=False) for item in items]
+    return min(backwards, forwards, key=_count_table_entries)
+
+
+def _attend(item: Item, backwards: bool) -> Item:
     """Attend to the input, then to each table as it is applied, then to the dot."""
+    tokens = item.source[:-1]
+    if len(item.target) != len(tokens) or item.target[0] not in tokens:
+        return item
+    start = tokens.index(item.target[0])
+    tables = [position for position in range(len(tokens)) if position != start]
+    if backwards and start > 0:
+        tables.reverse()
+    return item._replace(attention=(start, *tables, len(tokens)))
 
-    def fill(item: Item, backwards: bool) -> Item:
-        *tokens, _ = item.source
-        if len(item.target) != len(tokens) or item.target[0] not in tokens:
-            return item
-        start = tokens.index(item.target[0])
-        tables = [at for at in range(len(tokens)) if at != start]
-        return item._replace(
-            attention=(start, *(tables[::-1] if backwards and start else tables), len(tokens))
-        )
 
-    def facts(filled: list[Item]) -> int:
-        steps = (zip(i.attention[1:], i.target, i.target[1:], strict=False) for i in filled)
-        return len({(i.source[at], x, y) for i, s in zip(filled, steps, strict=True) for at, x, y in s})
-
-    # With the input last, tables may apply in either direction. In the wrong one they contradict themselves.
-    return min(([fill(item, backwards) for item in items] for backwards in (True, False)), key=facts)
+def _count_table_entries(items: list[Item]) -> int:
+    """How many distinct (table, input, output) the items imply. Contradictions add to it."""
+    entries = set()
+    for source, target, attention in items:
+        for position, before, after in zip(attention[1:], target, target[1:], strict=False):
+            entries.add((source[position], before, after))
+    return len(entries)

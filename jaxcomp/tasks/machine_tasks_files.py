@@ -4,15 +4,12 @@ A row is a source, `010 t1 t6 .`, a target, `010 101 000`, and optionally the so
 for each target token and for the end, `0 1 2 3`.
 """
 
-import codecs
-import csv
 import re
-import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxcomp.errors import UsageError
+from jaxcomp.tables import read_rows
 
 DOT = "."
 SUFFIXES = (".tsv", ".csv")
@@ -50,36 +47,23 @@ def read_folder(folder: Path) -> dict[str, list[Item]]:
 def read_file(path: Path) -> list[Item]:
     """The items of one file, with the attention filled in if the file has no such column."""
     items: list[Item] = []
-    for number, line in _lines(path):
+    for line, row in read_rows(path):
+        cells = _tokens(row)
+        if not items and _is_header(cells):
+            continue
         try:
-            cells = _cells(line)
-            if not cells or (not items and _is_header(cells)):
-                continue
             items.append(_item(cells))
             if bool(items[-1].attention) != bool(items[0].attention):
                 raise ValueError("only some rows have an attention column")
-        except (ValueError, csv.Error) as error:
-            raise UsageError(f"{path}, line {number}: {error}. {EXAMPLE}") from None
+        except ValueError as error:
+            raise UsageError(f"{path}, line {line}: {error}. {EXAMPLE}") from None
     if not items:
         raise UsageError(f"{path} has no rows. Fill it or remove it. {EXAMPLE}")
     return items if items[0].attention else _with_attention(items)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Fix it or remove it.") from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # a spreadsheet's "Unicode text"
-    text = unicodedata.normalize("NFKC", raw.decode("utf-16" if wide else "utf-8", errors="replace"))
-    for number, line in enumerate(text.replace("\ufeff", "").splitlines(), 1):
-        if not line.lstrip().startswith(("#", "sep=")):
-            yield number, line
-
-
-def _cells(line: str) -> list[list[str]]:
-    """The tokens of each cell, without empty cells at the end. No token holds a separator, so any will do."""
-    row = next(csv.reader([re.sub("[,;|]", "\t", line)], delimiter="\t", skipinitialspace=True), [])
+def _tokens(row: list[str]) -> list[list[str]]:
+    """The tokens of each cell, without empty cells at the end."""
     cells = [cell.lower().split() for cell in row]
     while cells and not cells[-1]:
         cells.pop()
@@ -93,8 +77,10 @@ def _is_header(cells: list[list[str]]) -> bool:
 def _item(cells: list[list[str]]) -> Item:
     if len(cells) not in (2, 3):
         raise ValueError(f"expected 2 or 3 tab-separated columns, found {len(cells)}")
-    source, target, positions = [*cells, []][:3]
-    source = source if source[-1:] == [DOT] else [*source, DOT]
+    source, target = cells[:2]
+    positions = cells[2] if len(cells) == 3 else []
+    if source[-1:] != [DOT]:
+        source = [*source, DOT]
     for token in source[:-1]:
         if not re.fullmatch(r"[01]+|[a-z]\w*|!", token):
             raise ValueError(f"'{token}' in the source is neither a bit string nor a table's name")
@@ -115,21 +101,28 @@ def _item(cells: list[list[str]]) -> Item:
 
 
 def _with_attention(items: list[Item]) -> list[Item]:
+    """With the input last, tables may apply in either direction. The wrong one gives contradictions."""
+    backwards = [_attend(item, backwards=True) for item in items]
+    forwards = [_attend(item, backwards=False) for item in items]
+    return min(backwards, forwards, key=_count_table_entries)
+
+
+def _attend(item: Item, backwards: bool) -> Item:
     """Attend to the input, then to each table as it is applied, then to the dot."""
+    tokens = item.source[:-1]
+    if len(item.target) != len(tokens) or item.target[0] not in tokens:
+        return item
+    start = tokens.index(item.target[0])
+    tables = [position for position in range(len(tokens)) if position != start]
+    if backwards and start > 0:
+        tables.reverse()
+    return item._replace(attention=(start, *tables, len(tokens)))
 
-    def fill(item: Item, backwards: bool) -> Item:
-        *tokens, _ = item.source
-        if len(item.target) != len(tokens) or item.target[0] not in tokens:
-            return item
-        start = tokens.index(item.target[0])
-        tables = [at for at in range(len(tokens)) if at != start]
-        return item._replace(
-            attention=(start, *(tables[::-1] if backwards and start else tables), len(tokens))
-        )
 
-    def facts(filled: list[Item]) -> int:
-        steps = (zip(i.attention[1:], i.target, i.target[1:], strict=False) for i in filled)
-        return len({(i.source[at], x, y) for i, s in zip(filled, steps, strict=True) for at, x, y in s})
-
-    # With the input last, tables may apply in either direction. In the wrong one they contradict themselves.
-    return min(([fill(item, backwards) for item in items] for backwards in (True, False)), key=facts)
+def _count_table_entries(items: list[Item]) -> int:
+    """How many distinct (table, input, output) the items imply. Contradictions add to it."""
+    entries = set()
+    for source, target, attention in items:
+        for position, before, after in zip(attention[1:], target, target[1:], strict=False):
+            entries.add((source[position], before, after))
+    return len(entries)

@@ -37,10 +37,10 @@ class Outputs:
     def write(self, name: str, data: bytes) -> Path:
         """Write `name`, or if a file of the user has that name, a free one such as "report-2.html"."""
         wanted = self.folder / name
+        self.adopt([data])  # first, so that a kill leaves no file of ours unlisted
         with self._explained():
             parent = next(path for path in _numbered(wanted.parent) if path.is_dir() or _is_free(path))
             path = next(path for path in _numbered(parent / wanted.name) if self._may_replace(path))
-            self.adopt([data])  # first, so that a kill leaves no file of ours unlisted
             parent.mkdir(parents=True, exist_ok=True)
             temporary = parent / f".jaxcomp-{uuid.uuid4().hex}"
             try:
@@ -49,7 +49,7 @@ class Outputs:
             finally:
                 temporary.unlink(missing_ok=True)
         if path != wanted:
-            print(f"Wrote {path}, so as to leave a file of yours as it is.", file=sys.stderr)
+            print(f"Wrote {path}, since {wanted} is not known to be ours to replace.", file=sys.stderr)
         return path
 
     def _may_replace(self, path: Path) -> bool:

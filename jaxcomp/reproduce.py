@@ -22,35 +22,39 @@ ABOUT = {
     "laptop": "Laptop scale: few runs, some of them shortened, in under 30 minutes on 2 cores.",
     "paper": "Paper scale: the papers' full numbers of runs, at full length.",
 }
-SEARCH, RERUNS = "lookup-search", "lookup-initialisation"
+# Each of these reruns the best and the worst seed of a search.
+RERUNS = {"lookup-haystack-initialisation": "lookup-haystack", "lookup-initialisation": "lookup-search"}
+# The haystack and its controls stand in for these. They run only where their folders have been started.
+LOW_RATE = {*lookup.LOW_RATE_NAMES.values(), "lookup-initialisation", "lookup-training-choices"}
 
 
 def jobs(out: Path, scale: str, human_data: Path | None) -> list[Job]:
     found = []
-    for name in sorted(built_in(), key=lambda name: name == RERUNS):
+    for name in sorted(built_in(), key=lambda name: name in RERUNS):
         experiment = Experiment.read(name)
-        needs_people = name.startswith("people-")
-        if scale in experiment.scales and (human_data or not needs_people):
-            pool = (
-                {"functions": human_data.resolve() / "reward-functions.zip"}
-                if needs_people and human_data
-                else {}
-            )
-            found.append(Job(experiment.at_scale(scale).override(settings=pool), out / name))
+        if scale not in experiment.scales or (name in LOW_RATE and Folder(out / name).is_new()):
+            continue
+        experiment = experiment.at_scale(scale)
+        if name in people.EXPERIMENTS:
+            if not human_data:
+                continue
+            pool = human_data.resolve() / "reward-functions.zip"
+            experiment = experiment.override(settings={"functions": pool})
+        found.append(Job(experiment, out / name))
     return found
 
 
 def _ready(job: Job, planned: list[Job]) -> Job | None:
-    """The job as it will run. The reruns take the search's best and worst seed, so they wait for its end."""
-    if job.experiment.name != RERUNS:
+    """The job as it will run. Reruns take their search's best and worst seed, so they wait for its end."""
+    if job.experiment.name not in RERUNS:
         return job
-    search = next(other for other in planned if other.experiment.name == SEARCH)
+    # Reruns that have begun keep their seeds, even if the search has been widened since.
+    if not (folder := Folder(job.out)).is_new():
+        return Job(job.experiment.override(grid=folder.plan().grid), job.out)
+    search = next(other for other in planned if other.experiment.name == RERUNS[job.experiment.name])
     if not search.is_done():
         return None
-    # Reruns that have begun keep their seeds, even if the search has been widened since.
-    folder = Folder(job.out)
-    grid = {"init_seed": extremes(load(search.out))} if folder.is_new() else folder.plan().grid
-    return Job(job.experiment.override(grid=grid), job.out)
+    return Job(job.experiment.override(grid={"init_seed": extremes(load(search.out))}), job.out)
 
 
 def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[str, str]) -> Path | None:
@@ -70,7 +74,7 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
         _announce_time(unfinished + waiting)
     if cluster and unfinished:
         for job in waiting:
-            say(f"{job.experiment.name}: waits for the results of {SEARCH}")
+            say(f"{job.experiment.name}: waits for the results of {RERUNS[job.experiment.name]}")
         for job in unfinished:
             say(f"{job.experiment.name}: submitted as {slurm.submit(job, cluster)[0].partition('_')[0]}")
         say("Run the same command once they have ended, to submit what is missing or to get the report.")
@@ -85,7 +89,7 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
         people.section(out, human_data),
         lookup_beyond.section(out),
     ]
-    skipped = sorted(built_in().keys() - {job.experiment.name for job in planned})
+    skipped = sorted(built_in().keys() - LOW_RATE - {job.experiment.name for job in planned})
     about = ABOUT[scale] + (f"\nNot run: {', '.join(skipped)}." if skipped else "")
     return write_page(out, "Two studies of compositional learning", about, sections)
 

@@ -87,4 +87,4 @@ def test_intervals_have_their_textbook_values():
     ],
 )
 def test_verdicts_follow_the_data(values, verdict):
-    assert Claim("", "", stats.mean(values), (0.4, 0.6)).verdict == verdict
+    assert Claim("", paper="", ours=stats.mean(values), low=0.4, high=0.6).verdict == verdict

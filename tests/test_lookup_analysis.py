@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import jaxcomp
-from jaxcomp.analysis import lookup, lookup_beyond
+from jaxcomp.analysis import lookup, lookup_beyond, lookup_needles
 from jaxcomp.analysis.lookup_runs import Runs, extremes, reruns, spread
 from jaxcomp.analysis.sections import Plot
 from jaxcomp.tasks.lookup import Lookup
@@ -58,14 +58,32 @@ def test_a_diverged_run_is_counted_and_is_a_miss():
 
 def test_a_control_is_compared_with_a_search_of_its_own_length(tmp_path):
     noise = np.linspace(-0.01, 0.01, 9)
-    study = {
-        name: Runs.read(tmp_path / name) for name in (*lookup.EXPERIMENTS, "automaton", "initialisation")
-    }
-    study |= {"search": runs(0.2 + noise), "search-short": runs(0.4 + noise, 10)}
+    study = {name: Runs.read(tmp_path / name) for name in lookup.NAMES}
+    study |= {"search": runs(0.2 + noise), "short": runs(0.4 + noise, 10)}
     study |= {"shuffled-codes": runs(0.2 + noise, 10), "final-only": runs(0.2 + noise)}
-    claims = {claim.text.split()[0]: (claim.verdict, claim.shortened) for claim in lookup._claims(study)}
+    claims = {claim.text.split()[0]: (claim.verdict, claim.shortened) for claim in lookup.claims(study)}
     assert claims["Shuffling"] == ("differs", True)
     assert claims["Asking"] == ("agrees", False)
+
+
+def test_the_fitted_mean_gets_no_verdict(tmp_path):
+    assert not [claim for claim in lookup.section(tmp_path).claims if "19.6" in claim.paper]
+
+
+def test_a_needle_parts_from_the_bulk_when_it_leaves_it_for_good():
+    lines = {
+        0: [0.1, 0.2, 0.2, 0.2],
+        1: [0.1, 0.1, 0.1, 0.1],
+        2: [0.5, 0.1, 0.6, 0.9],  # ahead at first, and then behind again
+        3: [0.0, 0.3, 0.4, 0.85],
+        4: [0.7, 0.7, 0.7, 0.7],  # in neither group
+    }
+    search = runs([line[-1] for line in lines.values()]).frame
+    curves = pd.DataFrame(lines, index=[10, 20, 30, 40]).rename_axis(index="step", columns="seed")
+    curves = curves.stack().rename("heldout_accuracy").reset_index()
+    assert lookup_needles.partings(search, curves).to_dict() == {2: 30, 3: 20}
+    assert list(lookup_needles.table(search)["Runs"]) == ["2", "1", "2"]
+    assert "cannot say" in lookup_needles.account(search[:2], curves)
 
 
 def test_the_sections_cope_with_no_sweeps(tmp_path):
@@ -75,11 +93,18 @@ def test_the_sections_cope_with_no_sweeps(tmp_path):
 
 def test_the_sections_draw_real_sweeps(tmp_path):
     tiny = {"atomic_episodes": 20, "mixed_episodes": 20, "hidden_size": 8}
-    jaxcomp.sweep("lookup-search", tmp_path / "lookup-search", seeds=2, settings=tiny, kernel="xla")
-    (tmp_path / "lookup-regularised").symlink_to(tmp_path / "lookup-search")
+    jaxcomp.sweep("lookup-haystack", tmp_path / "lookup-haystack", seeds=2, settings=tiny, kernel="xla")
+    for name in "lookup-regularised", "lookup-search":
+        (tmp_path / name).symlink_to(tmp_path / "lookup-haystack")
     paper, beyond = lookup.section(tmp_path), lookup_beyond.section(tmp_path)
     plots = [item for item in (*paper.items, *beyond.items) if isinstance(item, Plot)]
-    assert [plot.name for plot in plots] == ["lookup-figure-3", "lookup-figure-4", "lookup-regularised"]
+    assert [plot.name for plot in plots] == [
+        "lookup-figure-3",
+        "lookup-needles",
+        "lookup-figure-4",
+        "lookup-regularised",
+    ]
+    assert "a rate of 0.001" in paper.items[-1].caption
     for plot in plots:
         plot.figure.savefig(io.BytesIO(), dpi=30)
     assert {(claim.ours.runs, claim.shortened) for claim in paper.claims} == {(0, False), (2, True)}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp.analysis import stats
-from jaxcomp.analysis.sections import COLOURS, DASHES, Claim, Plot, Section, Table, panels
+from jaxcomp.analysis.sections import COLOURS, DASHES, Claim, Plot, Section, Table, panels, verdict
 from jaxcomp.sweep.results import load, settings
 from jaxcomp.tasks.bandit import COMBINATIONS
 from jaxcomp.tasks.bandit_env import CompositionalBandit
@@ -38,28 +38,39 @@ def shortened(runs: pd.DataFrame) -> bool:
 def claims(agent: str, runs: pd.DataFrame) -> Iterator[Claim]:
     for (rule, curriculum), cell in runs.groupby(["rule", "curriculum"]):
         first, last, chance = cell.regret_1, cell.regret_5, CHANCE[rule]
-        statements = [
-            ("regret on the first trial", "close to zero", first, (-np.inf, NEAR_ZERO)),
-            (
-                "regret's fall from trial 1 to 5",
-                "no further learning",
-                first - last,
-                (-NO_LEARNING, NO_LEARNING),
-            ),
-        ]
-        if not curriculum:
-            statements = [
-                (
-                    "regret on the first trial",
-                    f"chance ({chance})",
-                    first,
-                    chance + NEAR_CHANCE * np.array([-1, 1]),
-                ),
-                ("regret on the fifth trial", "catches up in 3 or 4 trials", last, (-np.inf, CAUGHT_UP)),
-            ]
-        for text, paper, values, (low, high) in statements:
-            where = f"{agent}, {rule}, {'with' if curriculum else 'no'} curriculum"
-            yield Claim(f"{where}: {text}", paper, stats.mean(values), (low, high), shortened=shortened(cell))
+        where, short = f"{agent}, {rule}, {'with' if curriculum else 'no'} curriculum", shortened(cell)
+        if curriculum:
+            yield Claim(
+                f"{where}: regret on the first trial",
+                paper="close to zero",
+                ours=stats.mean(first),
+                high=NEAR_ZERO,
+                shortened=short,
+            )
+            yield Claim(
+                f"{where}: regret's fall from trial 1 to 5",
+                paper="no further learning",
+                ours=stats.mean(first - last),
+                low=-NO_LEARNING,
+                high=NO_LEARNING,
+                shortened=short,
+            )
+        else:
+            yield Claim(
+                f"{where}: regret on the first trial",
+                paper=f"chance ({chance})",
+                ours=stats.mean(first),
+                low=chance - NEAR_CHANCE,
+                high=chance + NEAR_CHANCE,
+                shortened=short,
+            )
+            yield Claim(
+                f"{where}: regret on the fifth trial",
+                paper="catches up in 3 or 4 trials",
+                ours=stats.mean(last),
+                high=CAUGHT_UP,
+                shortened=short,
+            )
 
 
 def examples() -> Plot:
@@ -117,11 +128,10 @@ def by_trial(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 def catch_up(runs: pd.DataFrame) -> Table:
     keys = ["rule", "policy", "prior_mean", "hyperparameters"]
     table = by_trial(runs, keys)
-    table["catches up"] = [
-        {"agrees": "yes", "differs": "no"}.get(verdict, "cannot tell")
-        for _, cell in runs.groupby(keys, sort=False)
-        for verdict in [Claim("", "", stats.mean(cell.regret_5), (-np.inf, CAUGHT_UP)).verdict]
+    verdicts = [
+        verdict(stats.mean(cell.regret_5), high=CAUGHT_UP) for _, cell in runs.groupby(keys, sort=False)
     ]
+    table["catches up"] = [{"agrees": "yes", "differs": "no"}.get(each, "cannot tell") for each in verdicts]
     return Table(
         f"GP agents without the curriculum. To catch up is to be below {CAUGHT_UP} on trial 5.", table
     )
@@ -145,7 +155,9 @@ def withheld(runs: pd.DataFrame, others: dict[str, pd.DataFrame]) -> Table:
         "Does the meta-RL agent compose? First-trial regret after training that never paired one slope sign "
         "with one phase, beside other agents' regret on that same pairing."
     )
-    return Table(caption + " Training was shortened." * shortened(runs), pd.DataFrame(rows))
+    if shortened(runs):
+        caption += " Training was shortened."
+    return Table(caption, pd.DataFrame(rows))
 
 
 def section(out: Path) -> Section:

@@ -48,10 +48,14 @@ def _curves(ax: Any, curves: pd.DataFrame, metric: str, title: str) -> None:
     lines = curves.pivot_table(metric, "step", runs)
     ax.plot(lines.iloc[:, :MOST_LINES], "-", color=COLOURS[5], linewidth=0.6, alpha=0.7)
     ax.plot(lines.mean(axis=1), "-", color=COLOURS[0], linewidth=2, label=f"Mean of {lines.shape[1]}")
+    _label(ax, title)
+    ax.legend(frameon=False)
+
+
+def _label(ax: Any, title: str) -> None:
     ax.set(title=title, xlabel="Episodes", ylim=(-0.02, 1.02))
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend(frameon=False)
 
 
 def learning_curves(curves: pd.DataFrame) -> Figure:
@@ -67,6 +71,18 @@ def heldout_curves(curves: Mapping[str, pd.DataFrame]) -> Figure:
     for ax, (title, frame) in zip(axes, curves.items(), strict=True):
         _curves(ax, frame, "heldout_accuracy", title)
     axes[0].set_ylabel("Held-out accuracy")
+    return figure
+
+
+def group_curves(groups: Mapping[str, pd.DataFrame], metrics: Mapping[str, str]) -> Figure:
+    """A panel for each metric, with the mean curve of each group of runs."""
+    figure, axes = panels(1, len(metrics), sharey=True)
+    for ax, (metric, title) in zip(axes, metrics.items(), strict=True):
+        for name, curves in groups.items():
+            ax.plot(curves.groupby("step")[metric].mean(), label=f"{name} ({curves['seed'].nunique():,})")
+        _label(ax, title)
+    axes[0].set_ylabel("Held-out accuracy")
+    axes[0].legend(frameon=False)
     return figure
 
 

@@ -1,7 +1,8 @@
 """What a report is made of: claims with computed verdicts, figures and tables."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import pandas as pd
@@ -15,33 +16,39 @@ DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1)), (0, (1, 1)), (0,
 FEWEST_RUNS = 3
 
 
+def verdict(ours: Estimate, low: float = -math.inf, high: float = math.inf) -> str:
+    """Whether our whole interval lies within the range, or none of it does."""
+    if ours.runs >= FEWEST_RUNS:
+        if low <= ours.low and ours.high <= high:
+            return "agrees"
+        if ours.high < low or high < ours.low:
+            return "differs"
+    return "too few runs to tell"
+
+
 @dataclass(frozen=True)
 class Claim:
-    """A statement of a paper, and the range of values that would bear it out, fixed before our runs."""
+    """A statement of a paper. Values from `low` to `high`, fixed before our runs, would bear it out."""
 
     text: str
+    _: KW_ONLY
     paper: str
     ours: Estimate
-    accepts: tuple[float, float]
+    low: float = -math.inf
+    high: float = math.inf
     percent: bool = False
     shortened: bool = False
 
     @property
     def range(self) -> str:
-        low, high = (f"{end * 100:.3g}%" if self.percent else f"{end:.3g}" for end in self.accepts)
-        if "inf" in low + high:
-            return f"≤ {high}" if "inf" in low else f"≥ {low}"
-        return f"{low} to {high}"
+        low, high = (f"{end * 100:.3g}%" if self.percent else f"{end:.3g}" for end in (self.low, self.high))
+        if math.isinf(self.low):
+            return f"≤ {high}"
+        return f"≥ {low}" if math.isinf(self.high) else f"{low} to {high}"
 
     @property
     def verdict(self) -> str:
-        low, high = self.accepts
-        if self.ours.runs >= FEWEST_RUNS:
-            if low <= self.ours.low and self.ours.high <= high:
-                return "agrees"
-            if self.ours.high < low or high < self.ours.low:
-                return "differs"
-        return "too few runs to tell"
+        return verdict(self.ours, self.low, self.high)
 
 
 @dataclass(frozen=True)

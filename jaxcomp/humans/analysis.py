@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from jaxcomp.analysis.sections import Plot
+from jaxcomp.analysis.page import write_figure
 from jaxcomp.humans import curves, regressions, tables
 from jaxcomp.humans.reading import TASKS, Study
 from jaxcomp.humans.regret import final_trials
+from jaxcomp.outputs import Outputs
 
 MOST_LISTED = 20
 
@@ -62,17 +63,16 @@ def caveats(coefficients: pd.DataFrame) -> list[str]:
     return [f"Do not rely on {row.term}: {row.caveat}." for row in coefficients.itertuples() if row.caveat]
 
 
-def save_plot(plot: Plot, out: Path) -> None:
-    for suffix in ("png", "pdf"):
-        plot.figure.savefig(out / f"{plot.name}.{suffix}", dpi=150)
-
-
-def save(analysis: Analysis, out: Path) -> None:
+def save(analysis: Analysis, outputs: Outputs) -> Path:
+    """Return the path of the coefficients."""
     people, trials = analysis.study
     final = trials[trials.final].assign(included=trials.person.map(people.included))
     columns = ["file", "participant", "rule", "curriculum", "included", "task", "trial", "choice", "reward"]
-    tables.write(final[[*columns, "regret", "chance", "poor"]], out / "trials.csv")
-    tables.write(people, out / "participants.csv")
-    tables.write(analysis.curves, out / "regret.csv")
-    tables.write(analysis.coefficients[["term", "estimate", "standard_error"]], out / "coefficients.csv")
-    save_plot(curves.figure_3(analysis.curves), out)
+    tables.write(outputs, "trials.csv", final[[*columns, "regret", "chance", "poor"]])
+    tables.write(outputs, "participants.csv", people)
+    tables.write(outputs, "regret.csv", analysis.curves)
+    plot = curves.figure_3(analysis.curves)
+    write_figure(outputs, plot.name, plot.figure)
+    return tables.write(
+        outputs, "coefficients.csv", analysis.coefficients[["term", "estimate", "standard_error"]]
+    )

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from jaxcomp.outputs import Outputs
+
 app = typer.Typer(
     help="People on the bandit task: analyse them, fit models, run the experiment.", no_args_is_help=True
 )
@@ -38,16 +40,16 @@ def analyse(
     keep_all: KeepAll = False,
 ) -> None:
     """Recover people's regret, draw it, and fit the paper's regressions."""
-    from jaxcomp.humans import analysis, reading, regressions, regret, tables
+    from jaxcomp.humans import analysis, reading, regressions, regret
 
     regressions.mixed_model()
     study = regret.with_regret(reading.read_study(additive or [], change_point or []), functions, keep_all)
-    tables.folder(out)
+    outputs = Outputs(out)
     _say(*analysis.account(study))
     result = analysis.analyse(study)
-    analysis.save(result, out)
+    table = analysis.save(result, outputs)
     _say(*analysis.caveats(result.coefficients), f"Wrote the tables and the figure to {out}")
-    typer.echo((out / "coefficients.csv").read_text("utf-8"), nl=False)
+    typer.echo(table.read_text("utf-8"), nl=False)
 
 
 @app.command()
@@ -63,17 +65,17 @@ def fit(
     keep_all: KeepAll = False,
 ) -> None:
     """Replay each person's history through each agent, and compare them on held-out tasks."""
-    from jaxcomp.humans import analysis, comparison, reading, regret, tables
+    from jaxcomp.humans import analysis, comparison, reading, regret
     from jaxcomp.humans.agents import read_sweeps
 
     sweeps = read_sweeps(agents or [], functions)
     study = regret.with_regret(reading.read_study(additive or [], change_point or []), functions, keep_all)
-    tables.folder(out)
+    outputs = Outputs(out)
     _say(*analysis.account(study))
     result = comparison.compare(study, functions, sweeps, _say)
-    comparison.save(result, out)
+    table = comparison.save(result, outputs)
     _say(*result.notes, f"Wrote the tables and the figures to {out}")
-    typer.echo((out / "comparison.csv").read_text("utf-8"), nl=False)
+    typer.echo(table.read_text("utf-8"), nl=False)
 
 
 @app.command()

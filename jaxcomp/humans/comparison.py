@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxcomp.analysis.page import write_figure
 from jaxcomp.analysis.sections import Plot
 from jaxcomp.errors import UsageError
 from jaxcomp.humans import agents, curves, likelihood, tables
 from jaxcomp.humans.agents import Histories, Sweep, Variant
-from jaxcomp.humans.analysis import save_plot
 from jaxcomp.humans.curves import CELL, CONDITIONS
 from jaxcomp.humans.reading import TRIALS, Study
 from jaxcomp.humans.regret import final_trials
+from jaxcomp.outputs import Outputs
 from jaxcomp.sweep import devices
 from jaxcomp.tasks.bandit import Bandit
 from jaxcomp.tasks.bandit_pool import BanditPool, cue
@@ -183,9 +184,10 @@ def plots(comparison: Comparison) -> list[Plot]:
     return figures
 
 
-def save(comparison: Comparison, out: Path) -> None:
-    tables.write(comparison.fits.drop(columns="person"), out / "fits.csv")
-    tables.write(ranking(comparison.fits), out / "comparison.csv")
-    tables.write(model_curves(comparison), out / "model-regret.csv")
+def save(comparison: Comparison, outputs: Outputs) -> Path:
+    """Return the path of the ranking."""
+    tables.write(outputs, "fits.csv", comparison.fits.drop(columns="person"))
+    tables.write(outputs, "model-regret.csv", model_curves(comparison))
     for plot in plots(comparison):
-        save_plot(plot, out)
+        write_figure(outputs, plot.name, plot.figure)
+    return tables.write(outputs, "comparison.csv", ranking(comparison.fits))

@@ -8,8 +8,8 @@ import jinja2
 import numpy as np
 
 from jaxcomp.errors import UsageError
-from jaxcomp.humans import tables
 from jaxcomp.humans.reading import TASKS, TRIALS
+from jaxcomp.outputs import Outputs
 from jaxcomp.tasks.bandit import COMBINATIONS, Bandit, combination
 from jaxcomp.tasks.bandit_pool import BanditPool
 from jaxcomp.tasks.bandit_pool_files import ARMS, FOLDERS
@@ -47,7 +47,8 @@ def stock(task: Bandit, key: jax.Array) -> list[dict[str, Any]]:
 
 def write(out: Path, seed: int = 0, functions: Path | None = None) -> Path:
     """Write `index.html`, with tasks from the paper's equations or else from the pool at `functions`."""
-    path = out / "index.html"
+    outputs = Outputs(out)
+    path = outputs.folder / "index.html"
     if path.exists() and not (path.is_file() and SIGNATURE in path.read_bytes()):
         raise UsageError(f"{path} exists and is not a page of ours. Move it, or choose another --out.")
     task = BanditPool(functions=str(functions)) if functions else Bandit()
@@ -57,6 +58,6 @@ def write(out: Path, seed: int = 0, functions: Path | None = None) -> Path:
     }
     design = {"tasks": TASKS, "trials": TRIALS, "arms": ARMS, "noise": task.noise, "stock": stocks}
     templates = jinja2.Environment(loader=jinja2.PackageLoader("jaxcomp.humans", "static"), autoescape=True)
-    tables.folder(out)
-    path.write_text(templates.get_template("index.html").render(design=design), encoding="utf-8")
-    return path
+    if path.exists() and not outputs.ledger.exists():  # a page by version 0.1, which kept no ledger
+        outputs.adopt([path.read_bytes()])
+    return outputs.write(path.name, templates.get_template("index.html").render(design=design).encode())

@@ -20,7 +20,6 @@ WHERE = (
     "exp1.csv to exp4.csv are jagadish2023zero/ of github.com/marcelbinz/Psych-201 at commit d357e99, and "
     f"reward-functions.zip is a zip of {SOURCE}."
 )
-NEGATIVE, POSITIVE = (-np.inf, 0.0), (0.0, np.inf)
 
 
 def _read(data: Path) -> Study:
@@ -54,21 +53,21 @@ def _claims(coefficients: pd.DataFrame) -> list[Claim]:
     return [
         Claim(
             "The curriculum lowers people's first-trial regret",
-            f"{paper_first}",
-            _wald(first.estimate, first.standard_error, first.people),
-            NEGATIVE,
+            paper=f"{paper_first}",
+            ours=_wald(first.estimate, first.standard_error, first.people),
+            high=0,
         ),
         Claim(
             "People's regret falls with each trial",
-            f"{paper_slope}",
-            _wald(slope.estimate, slope.standard_error, slope.people),
-            NEGATIVE,
+            paper=f"{paper_slope}",
+            ours=_wald(slope.estimate, slope.standard_error, slope.people),
+            high=0,
         ),
         Claim(
             "It falls more slowly with the curriculum",
-            f"{paper_curriculum - paper_no_curriculum:.2f}",
-            slope_difference,
-            POSITIVE,
+            paper=f"{paper_curriculum - paper_no_curriculum:.2f}",
+            ours=slope_difference,
+            low=0,
         ),
     ]
 
@@ -104,7 +103,7 @@ def _models(
         people = curves.cell(final, rule, True).groupby("person").regret.mean()
         gap = stats.difference(people, runs.groupby("run").regret.mean())
         text = f"With the curriculum, people's regret exceeds that of {name} ({rule})"
-        claims.append(Claim(text, "above 0", gap, POSITIVE, shortened=name in shortened))
+        claims.append(Claim(text, paper="above 0", ours=gap, low=0, shortened=name in shortened))
     return items, claims
 
 

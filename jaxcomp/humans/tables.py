@@ -1,11 +1,13 @@
 """The numbers in people's files, and the tables that `jaxcomp humans` writes."""
 
+import io
 import math
 from pathlib import Path
 
 import pandas as pd
 
 from jaxcomp.errors import UsageError
+from jaxcomp.outputs import Outputs
 from jaxcomp.tables import write_csv
 
 DECIMALS = 6
@@ -31,14 +33,7 @@ def whole(row: dict[str, str], column: str, count: int) -> int:
     return int(value)
 
 
-def write(frame: pd.DataFrame, path: Path) -> None:
-    write_csv(frame.round(DECIMALS), path)
-
-
-def folder(out: Path) -> Path:
-    """Make an output folder."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot make the folder {out}: {error.strerror}. Choose another --out.") from None
-    return out
+def write(outputs: Outputs, name: str, frame: pd.DataFrame) -> Path:
+    text = io.StringIO()
+    write_csv(frame.round(DECIMALS), text)
+    return outputs.write(name, text.getvalue().encode(errors="replace"))

@@ -70,6 +70,39 @@ def test_selection_replaces_the_worst_quarter_and_counts_diverged_members_as_wor
     assert np.flatnonzero(after.settings["pace"] != state.settings["pace"]).tolist() == [1, 3]
 
 
+class Diarist(Walker):
+    """Keeps a metric in its state, which may be NaN while its weights are sound."""
+
+    def init(self, keys):
+        return super().init(keys) | {"noted": jnp.float32(jnp.nan)}
+
+    def evaluate(self, state):
+        return {"validation": state["score"], "noted": state["noted"]}
+
+    def weights(self, state):
+        return state["score"]
+
+
+def diarists(scores, noted, select_by):
+    learner = LEARNER.replace(member=Diarist(), population=len(scores), select_by=select_by)
+    state = learner.init(jax.tree.map(lambda x: x[0], KEYS))
+    return learner, state._replace(members=state.members | {"score": jnp.array(scores), "noted": noted})
+
+
+def test_a_nan_in_another_metric_does_not_spoil_selection():
+    learner, state = diarists([1.0, 4.0, 2.0, 3.0], jnp.full(4, jnp.nan), "validation")
+    assert learner.evaluate(state)["validation"] == 4
+    assert jax.jit(learner.select)(state).members["score"].tolist() == [4, 4, 2, 3]
+
+
+@pytest.mark.parametrize("select_by", ["noted", "-noted"])
+def test_a_nan_fitness_ranks_below_any_number_and_above_a_diverged_member(select_by):
+    learner, state = diarists([jnp.nan, 1.0, 2.0], jnp.array([0.0, jnp.nan, 5.0]), select_by)
+    assert learner.weights(state) == 2
+    learner, state = diarists([jnp.nan, 1.0], jnp.full(2, jnp.nan), select_by)
+    assert learner.weights(state) == 1
+
+
 def test_a_minus_sign_lowers_a_metric():
     assert_same(run(LEARNER), run(LEARNER.replace(select_by="-cost")))
 

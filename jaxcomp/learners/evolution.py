@@ -107,11 +107,16 @@ class Evolution(Learner):
         return mutated
 
     def _judge(self, state: Population) -> tuple[Metrics, jax.Array]:
-        """Each member's metrics, and its fitness, which is lowest if it has diverged."""
-        metrics = jax.vmap(type(self.member).evaluate)(self.members(state.settings), state.members)
-        fitness = metrics[self.select_by.removeprefix("-")] * (-1 if self.select_by.startswith("-") else 1)
-        broken = jax.vmap(has_nan)((fitness, state.members))
-        return metrics, jnp.where(broken, -jnp.inf, fitness)
+        """Each member's metrics and fitness. Diverged members rank last, and just above them those at NaN."""
+        members = self.members(state.settings)
+        metrics = jax.vmap(type(self.member).evaluate)(members, state.members)
+        sign = -1.0 if self.select_by.startswith("-") else 1.0
+        fitness = sign * metrics[self.select_by.removeprefix("-")]
+        lowest = jnp.finfo(fitness.dtype).min
+        fitness = jnp.where(fitness > lowest, fitness, lowest)  # false for NaN
+        # As in a sweep, only the weights count: the rest of a state may keep a metric that is NaN by nature.
+        diverged = jax.vmap(lambda member, state: has_nan(member.weights(state)))(members, state.members)
+        return metrics, jnp.where(diverged, -jnp.inf, fitness)
 
     def select(self, state: Population) -> Population:
         """Replace the least fit quarter with mutated copies of the fittest. Chance breaks ties."""

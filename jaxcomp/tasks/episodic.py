@@ -2,24 +2,24 @@
 
 import dataclasses
 import functools
-import pkgutil
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import gymnax
 import jax
 import jax.numpy as jnp
-from gymnax.environments import spaces
 
 from jaxcomp.errors import UsageError, unknown
 from jaxcomp.protocol import Config, Keys, Metrics, static, traced
-from jaxcomp.tasks import bandit_env  # noqa: F401 (registers the bandit with gymnax)
+from jaxcomp.tasks import bandit_env, episodic_wrappers  # noqa: F401 (bandit_env registers with gymnax)
 from jaxcomp.tasks.episodic_check import check_environment
+from jaxcomp.tasks.episodic_load import constructor, load, signature
+from jaxcomp.tasks.episodic_spaces import flatten, observation_space
 
 # (key, memory, observation) -> (memory, action)
 Agent = Callable[[jax.Array, Any, jax.Array], tuple[Any, jax.Array]]
 # These never terminate: their time limit is the end of the meta-episode.
 META_TASKS = "BernoulliBandit-misc", "GaussianBandit-misc"
+MOST_EVALUATION_EPISODES = 500_000_000
 
 
 class Transition(NamedTuple):
@@ -38,24 +38,13 @@ def streams(keys: Keys) -> tuple[jax.Array, jax.Array]:
     return jax.random.fold_in(keys.order, 0), jax.random.fold_in(keys.order, 1)
 
 
-def flatten(space: Any, observation: Any) -> jax.Array:
-    """Any observation as one float vector. Discrete parts become one-hots."""
-    if isinstance(space, spaces.Discrete):
-        return jax.nn.one_hot(observation, space.n).ravel()
-    if isinstance(space, spaces.Dict):
-        return jnp.concatenate([flatten(part, observation[name]) for name, part in space.spaces.items()])
-    if isinstance(space, spaces.Tuple):
-        return jnp.concatenate([flatten(*pair) for pair in zip(space.spaces, observation, strict=True)])
-    return jnp.concatenate([jnp.ravel(leaf).astype(jnp.float32) for leaf in jax.tree.leaves(observation)])
-
-
 class Episodic(Config):
     """A gymnax environment with discrete actions, and how an agent is scored on it.
 
     A subclass needs only `make`. It overrides `score` and `metrics` for metrics of its own.
     """
 
-    evaluation_episodes: int = static(256, low=1)
+    evaluation_episodes: int = static(256, low=1, high=MOST_EVALUATION_EPISODES)
     discount: float = traced(0.9, low=0, high=1)
 
     def make(self) -> tuple[Any, Any]:
@@ -84,7 +73,7 @@ class Episodic(Config):
     def reset(self, key: jax.Array, training: bool) -> tuple[jax.Array, Any]:
         env, params = self.make()
         observation, state = env.reset(key, params)
-        return flatten(env.observation_space(params), observation), state
+        return flatten(observation_space(env, params), observation), state
 
     def chance(self, key: jax.Array) -> jax.Array:
         """What `step` needs of its key. Learners draw this for many steps at once, which is faster."""
@@ -92,10 +81,10 @@ class Episodic(Config):
 
     def step(self, chance: jax.Array, state: Any, action: jax.Array) -> Transition:
         env, params = self.make()
-        _, state, reward, terminated, truncated, info = env.step(chance, state, action, params)
-        observation = flatten(env.observation_space(params), info["final_observation"])
+        result = episodic_wrappers.step(env, chance, state, action, params)
+        observation, state, reward, terminated, truncated, info = result
+        observation = flatten(observation_space(env, params), observation)
         reward = jnp.asarray(reward, jnp.float32).reshape(())
-        terminated, truncated = (jnp.asarray(flag, bool).reshape(()) for flag in (terminated, truncated))
         return Transition(observation, state, reward, terminated, truncated, info)
 
     def score(self, state: Any, transition: Transition) -> dict[str, jax.Array]:
@@ -130,58 +119,70 @@ class Episodic(Config):
         return self.metrics(jax.vmap(lambda key: self.play(key, agent, memory))(keys))
 
 
-@functools.cache
-def _instance(maker: Any) -> Any:
-    """One for each name or class, since gymnax compiles anew for each instance."""
-    return gymnax.make(maker)[0] if isinstance(maker, str) else maker()
-
-
-def load(name: str) -> Any:
-    if name in gymnax.registered_envs:
-        return _instance(name)
-    if ":" not in name:
-        error = unknown("environment", name, gymnax.registered_envs)
-        raise UsageError(f"{error} Name one of your own as 'module:Class'.")
-    try:
-        return _instance(pkgutil.resolve_name(name))
-    except Exception as error:
-        raise UsageError(
-            f"Cannot make the environment '{name}' ({type(error).__name__}: {error}). Its module must be "
-            "beside the experiment file or installed, and its class callable with no arguments."
-        ) from error
-
-
 class GymnaxTask(Episodic):
     """An environment by its gymnax name, or as "module:Class", with its default parameters.
 
-    `max_steps` replaces its time limit, unless 0. Turn `bootstrap` off where that limit is the true end.
-    Each setting that a subclass adds replaces the environment's parameter of that name.
+    Each setting that a subclass adds replaces the environment's parameter of that name. If there is no such
+    parameter, the setting is an argument of the environment's constructor.
     """
 
     environment: str = static("")
-    max_steps: int = static(0, low=0)
+    max_steps: int = static(0, low=0, high=2**31 - 1)
     bootstrap: bool = static(True)
 
     def make(self) -> tuple[Any, Any]:
-        env = load(self.environment)
-        changes = self._parameters() | ({"max_steps_in_episode": self.max_steps} if self.max_steps else {})
+        env = load(self.environment, **self._arguments())
+        changes = self._added(self._parameter_names())
+        if self.max_steps:
+            changes["max_steps_in_episode"] = self.max_steps
         return env, env.default_params.replace(**changes) if changes else env.default_params
-
-    def _parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _fields(self) - _fields(GymnaxTask)}
 
     @property
     def bootstraps(self) -> bool:
-        return self.bootstrap and self.environment not in META_TASKS
+        inside = episodic_wrappers.layers(self.make()[0])[1:]
+        names = [self.environment, *(getattr(env, "name", None) for env in inside)]
+        return self.bootstrap and not any(name in META_TASKS for name in names)
 
     def check(self) -> None:
         if not self.environment:
             raise UsageError("The task 'gymnax' needs the setting `environment`, such as \"CartPole-v1\".")
-        env = load(self.environment)
-        _check(self.environment, env.__class__)
-        for name in self._parameters():
-            if name not in (known := _fields(env.default_params)):
-                raise unknown(f"parameter of {self.environment}", name, known)
+        _check(self.environment, constructor(self.environment), **self._arguments())
+
+    def _added(self, among: set[str]) -> dict[str, Any]:
+        """The values of the settings that a subclass adds and that are named in `among`."""
+        added = _fields(self) - _fields(GymnaxTask)
+        return {name: getattr(self, name) for name in sorted(among & added)}
+
+    def _required_names(self) -> set[str]:
+        """The arguments without which the environment cannot be made."""
+        return {name for name, each in signature(self.environment).items() if each.default is each.empty}
+
+    def _parameter_names(self) -> set[str]:
+        required = self._added(self._required_names())
+        self._require_static(required)
+        params = getattr(load(self.environment, **required), "default_params", None)
+        return _fields(params) if dataclasses.is_dataclass(params) else set()
+
+    def _arguments(self) -> dict[str, Any]:
+        """The settings that go to the constructor."""
+        if _fields(self) == _fields(GymnaxTask):
+            return {}
+        accepted, parameters = signature(self.environment), self._parameter_names()
+        arguments = self._added((_fields(self) - parameters) | self._required_names())
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+        for name in arguments:
+            if name not in accepted and not takes_any:
+                raise unknown(f"parameter of {self.environment}", name, {*parameters, *accepted})
+        self._require_static(arguments)
+        return arguments
+
+    def _require_static(self, arguments: dict[str, Any]) -> None:
+        for field in dataclasses.fields(self):
+            if field.name in arguments and field.metadata.get("pytree_node", True):
+                raise UsageError(
+                    f"'{field.name}' goes to the constructor of {self.environment}, so it cannot be traced. "
+                    f"Declare {type(self).__name__}.{field.name} with `static`."
+                )
 
 
 def _fields(dataclass: Any) -> set[str]:
@@ -189,6 +190,6 @@ def _fields(dataclass: Any) -> set[str]:
 
 
 @functools.cache  # every cell of a grid asks
-def _check(name: str, kind: type) -> None:
-    # Some of gymnax's own environments, MemoryChain among them, leave the bounds that they declare.
-    check_environment(name, load(name), bounds=not kind.__module__.startswith("gymnax."))
+def _check(name: str, make: Callable[..., Any], /, **arguments: Any) -> None:
+    """`make` only keys the cache, so that a class that a notebook defines anew is checked anew."""
+    check_environment(name, load(name, **arguments))

@@ -13,6 +13,9 @@ from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks.episodic import Episodic, streams
 
 Weights = dict[str, Any]
+INT32_MAX = 2**31 - 1
+MOST_BATCH_SIZE = 100_000_000
+MOST_TAPED_UNITS = 10**11  # 400 GB in float32, for the cells alone
 
 
 class State(NamedTuple):
@@ -54,10 +57,10 @@ class A2C(Learner):
     cpu_batch: ClassVar[int] = 5
 
     task: Episodic = part("bandit")
-    episodes: int = static(200_000, low=0)
-    batch_size: int = static(1, low=1)
-    hidden_size: int = static(48, low=1)
-    unroll: int = static(100, low=1)
+    episodes: int = static(200_000, low=0, high=INT32_MAX)
+    batch_size: int = static(1, low=1, high=MOST_BATCH_SIZE)
+    hidden_size: int = static(48, low=1, high=23_000)  # keeps the LSTM's matrix below 2**31 entries
+    unroll: int = static(100, low=1, high=INT32_MAX)
     learning_rate: float = traced(1e-3, low=0)
     anneal_fraction: float = traced(0.4, low=0, high=1)
     value_weight: float = traced(0.5, low=0)
@@ -72,6 +75,14 @@ class A2C(Learner):
         if self.max_gradient_norm == 0:
             raise UsageError(
                 "A max_gradient_norm of 0 allows no learning. For no clipping, set it very high."
+            )
+        if self.episodes + self.batch_size - 1 > INT32_MAX:
+            raise UsageError(f"episodes + batch_size can be at most {INT32_MAX + 1:,}. Lower one of them.")
+        length = min(self.task.horizon, self.unroll)
+        if self.batch_size * length * self.hidden_size > MOST_TAPED_UNITS:
+            raise UsageError(
+                f"batch_size * hidden_size * {length:,} unrolled steps can be at most {MOST_TAPED_UNITS:,}. "
+                "Lower batch_size, hidden_size or unroll."
             )
 
     @property

@@ -14,7 +14,7 @@ import optax
 from flax import nnx
 from jax.flatten_util import ravel_pytree
 
-from jaxcomp.learners.a2c import A2C, State, Weights
+from jaxcomp.learners.a2c import A2C, MOST_BATCH_SIZE, State, Weights
 from jaxcomp.models.actor_critic import ActorCritic
 from jaxcomp.protocol import Keys, Metrics, static, traced
 
@@ -58,7 +58,7 @@ class BoundedA2C(A2C):
 
     cpu_batch: ClassVar[int] = 1
 
-    batch_size: int = static(32, low=1)
+    batch_size: int = static(32, low=1, high=MOST_BATCH_SIZE)
     learning_rate: float = traced(3e-3, low=0)
     anneal_fraction: float = traced(0.2, low=0, high=1)
     budget: float = traced(1000.0, low=1)

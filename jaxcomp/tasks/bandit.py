@@ -15,10 +15,11 @@ from jaxcomp.tasks.bandit_env import (
     CompositionalBandit,
     Task,
 )
-from jaxcomp.tasks.episodic import Episodic, Transition
+from jaxcomp.tasks.episodic import MOST_EVALUATION_EPISODES, Episodic, Transition
 
 # The linear function's direction, and the arms on which the periodic function is high.
 COMBINATIONS = ("falling-even", "falling-odd", "rising-even", "rising-odd")
+MOST_EVALUATION_VALUES = 10**11  # 400 GB in float32
 
 
 def combination(task: Task) -> jax.Array:
@@ -31,17 +32,17 @@ class Bandit(Episodic):
     """`withhold` names combinations, joined by "+", that training never draws. Evaluation draws them all.
 
     Metrics: `regret_1` and on, for each trial of the final sub-task, and the first of them for each
-    combination, as in `regret_1_rising_even`.
+    combination, as in `regret_1_rising_even`. A trial or combination that evaluation never met is NaN.
     """
 
     environment: ClassVar[type[CompositionalBandit]] = CompositionalBandit
 
     rule: str = static("additive")
     curriculum: bool = static(True)
-    arms: int = static(6, low=2)
-    trials: int = static(5, low=1)
+    arms: int = static(6, low=2, high=10_000_000)
+    trials: int = static(5, low=1, high=20_000)
     withhold: str = static("none")
-    evaluation_episodes: int = static(2000, low=1)
+    evaluation_episodes: int = static(2000, low=1, high=MOST_EVALUATION_EPISODES)
     discount: float = traced(1.0, low=0, high=1)
     noise: float = traced(BanditParams.noise, low=0)
     max_slope: float = traced(BanditParams.max_slope, low=0)
@@ -59,6 +60,11 @@ class Bandit(Episodic):
         return [] if self.withhold == "none" else self.withhold.split("+")
 
     def check(self) -> None:
+        if self.evaluation_episodes * (self.arms + self.trials) > MOST_EVALUATION_VALUES:
+            raise UsageError(
+                f"evaluation_episodes * (arms + trials) can be at most {MOST_EVALUATION_VALUES:,}. "
+                "Lower one of them."
+            )
         self.make()
         for name in self.withheld_names:
             if name not in COMBINATIONS:
@@ -102,12 +108,14 @@ class Bandit(Episodic):
     def score(self, state: Any, transition: Transition) -> dict[str, jax.Array]:
         trial = jax.nn.one_hot(state.time - (self.horizon - self.trials), self.trials)
         kind = jax.nn.one_hot(combination(state.task), len(COMBINATIONS))
-        return {"regret": trial * transition.info["regret"], "combination": kind * trial[0]}
+        return {"regret": trial * transition.info["regret"], "combination": kind * trial[0], "played": trial}
 
     def metrics(self, totals: dict[str, jax.Array]) -> Metrics:
         regret, kind = totals["regret"], totals["combination"]
-        metrics = {f"regret_{trial + 1}": mean for trial, mean in enumerate(regret.mean(0))}
-        # A combination that no evaluation task has reads 0: NaN would mark the run as diverged.
-        means = (regret[:, :1] * kind).sum(0) / jnp.maximum(kind.sum(0), 1)
+        played = totals.get("played", jnp.ones_like(regret))  # a subclass's `score` may not count them
+        # 0 / 0 makes a mean over no episodes NaN. A regret of 0 would be a perfect score.
+        by_trial = regret.sum(0) / played.sum(0)
+        by_combination = (regret[:, :1] * kind).sum(0) / kind.sum(0)
+        metrics = {f"regret_{trial + 1}": mean for trial, mean in enumerate(by_trial)}
         names = (f"regret_1_{name.replace('-', '_')}" for name in COMBINATIONS)
-        return metrics | dict(zip(names, means, strict=True))
+        return metrics | dict(zip(names, by_combination, strict=True))

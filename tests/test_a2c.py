@@ -106,7 +106,12 @@ def test_gradient_and_rollout_match_a_plain_replay():
         model = learner.build(weights)
         start = jax.vmap(lambda key: Cursor(model.blank(), *learner.task.reset(key, True), True))(keys)
         rollout = learner.roll(model, start, keys, 0)[1]
-        return weights, rollout, model.recall(rollout.tape), jax.grad(learner.loss)(weights, rollout, 0.3)
+        return (
+            weights,
+            rollout,
+            model.replay(rollout.first_memory, rollout.activations),
+            jax.grad(learner.loss)(weights, rollout, 0.3),
+        )
 
     weights, rollout, outputs, gradient = fast(jax.random.split(KEYS.order, 8))
     actions, rewards, discounts = map(np.array, (rollout.actions, rollout.rewards, rollout.discounts))

@@ -8,7 +8,8 @@ import optax
 from flax import nnx
 
 from jaxcomp.errors import UsageError
-from jaxcomp.models.actor_critic import ActorCritic, Memory, Tape
+from jaxcomp.models.actor_critic import Activations, ActorCritic
+from jaxcomp.models.lstm import Memory
 from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks.episodic import Episodic, streams
 
@@ -38,7 +39,8 @@ class Cursor(NamedTuple):
 class Rollout(NamedTuple):
     """A stretch of steps, `[T, batch]`. `counts` is false once an episode has ended."""
 
-    tape: Tape
+    first_memory: Memory
+    activations: Activations
     actions: jax.Array
     rewards: jax.Array
     discounts: jax.Array
@@ -123,15 +125,15 @@ class A2C(Learner):
 
         def step(carry: tuple, draws: tuple) -> tuple[tuple, tuple]:
             (memory, observation, state), (gumbel, chance) = carry, draws
-            memory, tape = model.step(memory, observation)
+            memory, activations = model.step(memory, observation)
             action = jnp.argmax(model.heads(memory.hidden)[0] + gumbel, axis=-1)
             after = jax.vmap(task.step)(chance, state, action)
-            record = tape, action, after.reward, after.terminated, after.truncated
+            record = activations, action, after.reward, after.terminated, after.truncated
             return (memory, after.observation, after.state), record
 
         draws = jax.vmap(draw, out_axes=1)(keys)
         (memory, observation, state), record = jax.lax.scan(step, cursor[:3], draws)
-        tape, actions, rewards, terminated, truncated = record
+        activations, actions, rewards, terminated, truncated = record
 
         time = start + jnp.arange(length)[:, None]
         truncated |= time + 1 >= task.horizon
@@ -142,12 +144,14 @@ class A2C(Learner):
         if task.bootstraps or length < task.horizon:
             last_value = model.heads(model.step(memory, observation)[0].hidden)[1]
         discounts, counts = jnp.where(stops, 0, task.discount), cursor.running & (time <= end)
-        cursor = Cursor(memory, observation, state, cursor.running & (end == start + length))
-        return cursor, Rollout(tape, actions, task.scale(rewards), discounts, counts, last_value)
+        rollout = Rollout(
+            cursor.memory, activations, actions, task.scale(rewards), discounts, counts, last_value
+        )
+        return Cursor(memory, observation, state, cursor.running & (end == start + length)), rollout
 
     def loss(self, weights: Weights, rollout: Rollout, entropy_weight: jax.Array) -> jax.Array:
         """Summed over each episode's steps, averaged over the batch. The advantage is the one-step error."""
-        logits, values = self.build(weights).recall(rollout.tape)
+        logits, values = self.build(weights).replay(rollout.first_memory, rollout.activations)
         following = jax.lax.stop_gradient(jnp.concatenate([values[1:], rollout.last_value[None]]))
         advantage = rollout.rewards + rollout.discounts * following - values
         log_policy = jax.nn.log_softmax(logits)

@@ -1,82 +1,70 @@
 """The bandit paper's recurrent actor-critic, with a backward pass arranged for speed.
 
-Acting has already run the LSTM forward. `recall` differentiates through the record of that pass, and
-forms the weight gradient as one product, where autodiff of a scan would add to it on every step.
+Acting has already run the LSTM forward, so `replay` differentiates through the record of that pass.
 """
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 
-
-class Memory(NamedTuple):
-    cell: jax.Array
-    hidden: jax.Array
+from jaxcomp.models import lstm
+from jaxcomp.models.lstm import Memory
 
 
-class Tape(NamedTuple):
-    """One LSTM step's record: its whole input, its gates after their nonlinearity, and the cell before."""
+class Activations(NamedTuple):
+    """What a step leaves for `replay`. `inputs` is the observation joined to the previous hidden state."""
 
     inputs: jax.Array
-    gates: jax.Array
-    cell: jax.Array
+    tape: lstm.Tape
 
 
-def outer(inputs: jax.Array, gradients: jax.Array) -> jax.Array:
-    """A kernel's gradient, summed over all leading axes."""
-    inputs, gradients = (x.reshape(-1, x.shape[-1]) for x in (inputs, gradients))
+def kernel_gradient(inputs: jax.Array, d_outputs: jax.Array) -> jax.Array:
+    """The gradient of `inputs @ kernel` in the kernel, summed over all leading axes."""
+    inputs, d_outputs = (x.reshape(-1, x.shape[-1]) for x in (inputs, d_outputs))
     # Left alone, XLA folds the transpose into the product, and takes a far slower route on a CPU.
-    return jax.lax.optimization_barrier(inputs.T) @ gradients
+    return jax.lax.optimization_barrier(inputs.T) @ d_outputs
 
 
 @jax.custom_vjp
-def product(inputs: jax.Array, kernel: jax.Array) -> jax.Array:
+def matmul(inputs: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`inputs @ kernel`, with `kernel_gradient` in its backward pass."""
     return inputs @ kernel
 
 
-product.defvjp(
-    lambda inputs, kernel: (inputs @ kernel, (inputs, kernel)),
-    lambda saved, gradient: (gradient @ saved[1].T, outer(saved[0], gradient)),
-)
+def _matmul_forward(inputs: jax.Array, kernel: jax.Array) -> tuple:
+    return inputs @ kernel, (inputs, kernel)
 
 
-def advance(gates: jax.Array, cell: jax.Array) -> Memory:
-    i, f, g, o = jnp.split(gates, 4, axis=-1)
-    cell = f * cell + i * g
-    return Memory(cell, o * jnp.tanh(cell))
+def _matmul_backward(saved: tuple[jax.Array, jax.Array], d_outputs: jax.Array) -> tuple:
+    inputs, kernel = saved
+    return d_outputs @ kernel.T, kernel_gradient(inputs, d_outputs)
+
+
+matmul.defvjp(_matmul_forward, _matmul_backward)
 
 
 @jax.custom_vjp
-def recall(kernel: jax.Array, bias: jax.Array, tape: Tape) -> jax.Array:
-    """The hidden states `[T, ..., H]` of a tape that these weights made, differentiable in the weights."""
-    return advance(tape.gates, tape.cell).hidden
+def replay(kernel: jax.Array, bias: jax.Array, first_cell: jax.Array, activations: Activations) -> jax.Array:
+    """The hidden states `[T, ..., H]` of steps that these weights took, differentiable in the weights."""
+    return activations.tape.memory.hidden
 
 
-def recall_backward(saved: tuple[jax.Array, Tape], d_hidden: jax.Array) -> tuple:
-    kernel, tape = saved
-    recurrent = jax.lax.optimization_barrier(kernel[-d_hidden.shape[-1] :].T)
-    i, f, g, o = jnp.split(tape.gates, 4, axis=-1)
-    squashed = jnp.tanh(f * tape.cell + i * g)
-    # Whatever needs no later step is computed for all steps at once.
-    slopes = g * i * (1 - i), tape.cell * f * (1 - f), i * (1 - g * g), squashed * o * (1 - o)
-
-    def step(later: Memory, now: tuple) -> tuple[Memory, jax.Array]:
-        from_heads, through_output, forget, slopes = now
-        dh = later.hidden + from_heads
-        dc = later.cell + dh * through_output
-        d_gates = jnp.concatenate([d * s for d, s in zip((dc, dc, dc, dh), slopes, strict=True)], axis=-1)
-        return Memory(dc * forget, d_gates @ recurrent), d_gates
-
-    zeros = jnp.zeros_like(d_hidden[0])
-    steps = d_hidden, o * (1 - squashed**2), f, slopes
-    d_gates = jax.lax.scan(step, Memory(zeros, zeros), steps, reverse=True)[1]
-    return outer(tape.inputs, d_gates), d_gates.reshape(-1, d_gates.shape[-1]).sum(0), None
+def _replay_forward(
+    kernel: jax.Array, bias: jax.Array, first_cell: jax.Array, activations: Activations
+) -> tuple:
+    return replay(kernel, bias, first_cell, activations), (kernel, first_cell, activations)
 
 
-recall.defvjp(lambda kernel, bias, tape: (recall(kernel, bias, tape), (kernel, tape)), recall_backward)
+def _replay_backward(saved: tuple[jax.Array, jax.Array, Activations], d_hidden: jax.Array) -> tuple:
+    kernel, first_cell, (inputs, tape) = saved
+    transposed = jax.lax.optimization_barrier(kernel[-d_hidden.shape[-1] :].T)  # as in `kernel_gradient`
+    d_gates = lstm.backward(first_cell, tape, d_hidden, lambda d_gates: d_gates @ transposed)
+    return kernel_gradient(inputs, d_gates), d_gates.reshape(-1, d_gates.shape[-1]).sum(0), None, None
+
+
+replay.defvjp(_replay_forward, _replay_backward)
 
 
 class ActorCritic(nnx.Module):
@@ -96,12 +84,10 @@ class ActorCritic(nnx.Module):
         """The memory at an episode's start."""
         return Memory(jnp.zeros(self.size), jnp.zeros(self.size))
 
-    def step(self, memory: Memory, observation: jax.Array) -> tuple[Memory, Tape]:
+    def step(self, memory: Memory, observation: jax.Array) -> tuple[Memory, Activations]:
         inputs = jnp.concatenate([observation, memory.hidden], axis=-1)
-        # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one operation serves all four gates.
-        scale = jnp.asarray(np.repeat([0.5, 0.5, 1, 0.5], self.size), jnp.float32)
-        gates = scale * jnp.tanh(scale * self.lstm(inputs)) + (1 - scale)
-        return advance(gates, memory.cell), Tape(inputs, gates, memory.cell)
+        tape = lstm.step(self.lstm(inputs), memory.cell)
+        return tape.memory, Activations(inputs, tape)
 
     def heads(self, hidden: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The policy's logits `[..., actions]` and the value `[...]`."""
@@ -114,10 +100,10 @@ class ActorCritic(nnx.Module):
         memory, _ = self.step(memory, observation)
         return memory, jax.random.categorical(key, self.heads(memory.hidden)[0])
 
-    def recall(self, tape: Tape) -> tuple[jax.Array, jax.Array]:
-        """The logits and values along a tape `[T, ...]` that `step` made with these same weights."""
+    def replay(self, start: Memory, activations: Activations) -> tuple[jax.Array, jax.Array]:
+        """The logits and values along steps `[T, ...]` that `step` took from `start`, with these same weights."""
         assert self.lstm.bias is not None
-        return self.heads(recall(self.lstm.kernel[...], self.lstm.bias[...], tape))
+        return self.heads(replay(self.lstm.kernel[...], self.lstm.bias[...], start.cell, activations))
 
     def __call__(self, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The logits `[T, actions]` and values `[T]` along one episode's observations `[T, inputs]`."""
@@ -130,5 +116,5 @@ class ActorCritic(nnx.Module):
 
 
 def dot_general(inputs: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
-    """`product`, in the form that `nnx.Linear` calls."""
-    return product(inputs, kernel)
+    """`matmul`, in the form that `nnx.Linear` calls."""
+    return matmul(inputs, kernel)

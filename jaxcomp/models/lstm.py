@@ -1,0 +1,71 @@
+"""The LSTM cell, the tape that its forward pass leaves, and backpropagation through time on that tape.
+
+Autodiff of a scan adds to the weight gradient on every step, so under `vmap` that sum passes through
+memory on every step. Here the scan yields only the gates' gradients, and one product forms the weights'.
+
+The gates lie along the last axis in the order i, f, g, o. A model forms their pre-activations itself, and
+multiplies by its own matrices, since the fastest way depends on its inputs and its layout.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class Memory(NamedTuple):
+    cell: jax.Array
+    hidden: jax.Array
+
+
+class Tape(NamedTuple):
+    """What a step leaves for the backward pass. A scan stacks it along a leading axis of time."""
+
+    gates: jax.Array
+    """`[..., 4H]`, after their nonlinearity."""
+    cell: jax.Array
+    """`[..., H]`, after the step."""
+
+    @property
+    def memory(self) -> Memory:
+        """The memory after the step."""
+        output_gate = self.gates[..., -self.cell.shape[-1] :]
+        return Memory(self.cell, output_gate * jnp.tanh(self.cell))
+
+
+def step(preactivations: jax.Array, cell: jax.Array) -> Tape:
+    """One step, from the gates' pre-activations `[..., 4H]` and the cell `[..., H]` before it."""
+    # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one operation serves all four gates.
+    scale = jnp.asarray(np.repeat([0.5, 0.5, 1, 0.5], cell.shape[-1]), jnp.float32)
+    gates = scale * jnp.tanh(scale * preactivations) + (1 - scale)
+    i, f, g, _ = jnp.split(gates, 4, axis=-1)
+    return Tape(gates, f * cell + i * g)
+
+
+def backward(
+    first_cell: jax.Array, tape: Tape, d_hidden: jax.Array, to_hidden: Callable[[jax.Array], jax.Array]
+) -> jax.Array:
+    """The gradient `[T, ..., 4H]` of the pre-activations along a tape that starts from `first_cell`.
+
+    `d_hidden`, `[T, ..., H]`, is the gradient that the layers above give the hidden states. `to_hidden`
+    multiplies one step's gradient of the pre-activations by the transposed recurrent matrix.
+    """
+    i, f, g, o = jnp.split(tape.gates, 4, axis=-1)
+    tanh_cell = jnp.tanh(tape.cell)
+    previous_cell = jnp.concatenate([first_cell[None], tape.cell[:-1]])
+    # Whatever needs no later step is computed for all steps at once.
+    hidden_by_cell = o * (1 - tanh_cell**2)
+    derivatives = g * i * (1 - i), previous_cell * f * (1 - f), i * (1 - g * g), tanh_cell * o * (1 - o)
+
+    def step_back(later: Memory, now: tuple) -> tuple[Memory, jax.Array]:
+        from_above, hidden_by_cell, forget, derivatives = now
+        dh = later.hidden + from_above
+        dc = later.cell + dh * hidden_by_cell
+        d_gates = derivatives * jnp.concatenate([dc, dc, dc, dh], axis=-1)
+        return Memory(dc * forget, to_hidden(d_gates)), d_gates
+
+    zeros = jnp.zeros_like(d_hidden[0])
+    steps = d_hidden, hidden_by_cell, f, jnp.concatenate(derivatives, axis=-1)
+    return jax.lax.scan(step_back, Memory(zeros, zeros), steps, reverse=True)[1]

@@ -14,7 +14,8 @@ from lookup_reference import assert_close, assert_same, loss_and_gradient, pick,
 from jaxcomp.errors import KernelUnavailable, UsageError
 from jaxcomp.kernels import cpu
 from jaxcomp.learners import supervised_fused
-from jaxcomp.learners.supervised import B1, Supervised
+from jaxcomp.learners.optimisers import B1
+from jaxcomp.learners.supervised import Supervised
 from jaxcomp.tasks.lookup import Lookup
 from jaxcomp.tasks.tokens import Episode, TokenTask
 

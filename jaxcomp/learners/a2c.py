@@ -8,6 +8,7 @@ import optax
 from flax import nnx
 
 from jaxcomp.errors import UsageError
+from jaxcomp.learners import optimisers
 from jaxcomp.models.actor_critic import Activations, ActorCritic
 from jaxcomp.models.lstm import Memory
 from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
@@ -93,7 +94,7 @@ class A2C(Learner):
 
     @property
     def optimiser(self) -> optax.GradientTransformation:
-        return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), optax.adam(self.learning_rate))
+        return optimisers.adam(self.learning_rate, max_gradient_norm=self.max_gradient_norm)
 
     def network(self, key: jax.Array) -> ActorCritic:
         observation, _ = jax.eval_shape(lambda key: self.task.reset(key, training=False), key)
@@ -188,10 +189,8 @@ class A2C(Learner):
         self, weights: Weights, gradient: Weights, optimiser: optax.OptState, first: jax.Array
     ) -> tuple:
         """The weights and the optimiser's state after one step."""
-        updates, optimiser = self.optimiser.update(gradient, optimiser)
-        left = 1 - first / max(self.episodes, 1)
-        rate = jnp.minimum(1, left / jnp.maximum(self.anneal_fraction, 1e-9))
-        return optax.tree.add_scale(weights, rate, updates), optimiser
+        factor = optimisers.annealing(first, self.episodes, self.anneal_fraction)
+        return optimisers.descend(self.optimiser, weights, gradient, optimiser, factor)
 
     def update(self, state: State, first: jax.Array) -> State:
         gradient = self.gradient(state.weights, state.training_key, first)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxcomp.learners import optimisers
 from jaxcomp.models import lookup_passes
 from jaxcomp.models.lookup import LookupNetwork, Weights, initial_weights
 from jaxcomp.protocol import Keys, Learner, Metrics, static, traced
@@ -19,7 +20,8 @@ from jaxcomp.tasks.tokens import NO_TARGET, Episode
 ON = 0.7
 SIGMOID_UNITS = 10
 BLOCK = 128  # episodes drawn at once
-ADAM = optax.scale_by_adam()
+ANNEAL_FRACTION = 0.5
+ADAM = optimisers.moments_only(optimisers.adam(1.0))  # each phase multiplies in a rate of its own
 
 
 class Phase(NamedTuple):
@@ -151,9 +153,8 @@ def _descend(
 
         def update(index: jax.Array, phase: Phase) -> Phase:
             gradient = jax.grad(loss)(phase.params, *jax.tree.map(lambda x: x[index], drawn))
-            direction, adam = ADAM.update(gradient, phase.adam)
-            size = rate * jnp.clip(2 * (1 - phase.adam.count / max(length, 1)), 0, 1)
-            return Phase(optax.tree.add_scale(phase.params, -size, direction), adam)
+            factor = rate * optimisers.annealing(phase.adam.count, length, ANNEAL_FRACTION)
+            return Phase(*optimisers.descend(ADAM, phase.params, gradient, phase.adam, factor))
 
         return jax.lax.fori_loop(0, jnp.minimum(BLOCK, steps - block * BLOCK), update, phase)
 

@@ -1,7 +1,7 @@
 """Train an encoder-decoder on machine-tasks splits, with optional guidance of its attention."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import optax
 from flax import nnx
 
 from jaxcomp.errors import UsageError
+from jaxcomp.learners import optimisers
 from jaxcomp.models.seq2seq import Cell, EncoderDecoder
 from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks.machine_tasks import END, PAD, MachineTasks, Sentences
@@ -53,8 +54,10 @@ class Seq2Seq(Learner):
 
     @property
     def optimiser(self) -> optax.GradientTransformation:
-        rate = optax.linear_schedule(self.learning_rate, 0, self.steps)
-        return optax.adamw(rate, weight_decay=self.weight_decay)
+        def rate(step: Any) -> jax.Array:
+            return self.learning_rate * optimisers.annealing(step, self.steps, fraction=1.0)
+
+        return optimisers.adam(rate, weight_decay=self.weight_decay)
 
     def network(self, key: jax.Array) -> EncoderDecoder:
         corpus = self.task.corpus()
@@ -95,8 +98,8 @@ class Seq2Seq(Learner):
             shuffled = jax.random.permutation(jax.random.fold_in(state.order, epoch), size)
             rows = shuffled[(batch * self.batch_size + jnp.arange(self.batch_size)) % size]
             gradients = jax.grad(self.loss)(state.params, jax.tree.map(lambda column: column[rows], data))
-            updates, moments = self.optimiser.update(gradients, state.moments, state.params)
-            return State(optax.apply_updates(state.params, updates), moments, state.order, state.step + 1)
+            params, moments = optimisers.descend(self.optimiser, state.params, gradients, state.moments)
+            return State(params, moments, state.order, state.step + 1)
 
         return jax.lax.fori_loop(0, steps, update, state)
 

@@ -9,13 +9,12 @@ import numpy as np
 import optax
 
 from jaxcomp.errors import KernelUnavailable, UsageError
+from jaxcomp.learners import optimisers
 from jaxcomp.models import lookup_passes
 from jaxcomp.models.lookup import LookupNetwork, Weights, initial_weights
 from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks.tokens import Episode, TokenTask, check_tokens, join
 
-B1, B2, EPSILON = 0.9, 0.999, 1e-8
-ADAM = optax.scale_by_adam(B1, B2, EPSILON)
 PRECISIONS = {"float32": "float32", "tf32": "tensorfloat32"}
 BLOCK = 128  # episodes drawn at once
 
@@ -77,7 +76,8 @@ class Supervised(Learner):
         sizes = self.task.input_size, self.task.output_size, self.hidden_size, self.sigmoid_size
         weights = initial_weights(keys.init, *sizes)
         stale = weights if self.staleness > 1 else None
-        return TrainState(weights, ADAM.init(weights), stale, keys.order, jnp.int32(0), jnp.float32(0))
+        moments = optimisers.moments_only(optimisers.adam(self.learning_rate)).init(weights)
+        return TrainState(weights, moments, stale, keys.order, jnp.int32(0), jnp.float32(0))
 
     def episode_shape(self) -> Episode:
         key, index = jax.ShapeDtypeStruct((2,), jnp.uint32), jax.ShapeDtypeStruct((), jnp.int32)
@@ -90,9 +90,8 @@ class Supervised(Learner):
 
     def schedule(self, episode: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The learning rate and the weight decay of the update that starts at `episode`."""
-        left = (self.steps - episode) / jnp.maximum(self.anneal_fraction * self.steps, 1)
-        factor = jnp.where(self.anneal_fraction > 0, jnp.clip(left, 0, 1), 1)
-        return self.learning_rate * factor, jnp.where(episode >= self.weight_decay_from, self.weight_decay, 0)
+        rate = self.learning_rate * optimisers.annealing(episode, self.steps, self.anneal_fraction)
+        return rate, jnp.where(episode >= self.weight_decay_from, self.weight_decay, 0)
 
     def update(self, state: TrainState, episodes: Episode) -> TrainState:
         """One step of Adam on a batch of episodes."""
@@ -104,8 +103,8 @@ class Supervised(Learner):
             stale or state.weights, episodes, self.feedback == "teacher", self.stop_at_error
         )
         rate, decay = self.schedule(episode)
-        direction, adam = ADAM.update(gradient, state.adam)
-        weights = jax.tree.map(lambda w, d: w - rate * (d + decay * w), state.weights, direction)
+        optimiser = optimisers.moments_only(optimisers.adam(rate, weight_decay=decay))
+        weights, adam = optimisers.descend(optimiser, state.weights, gradient, state.adam)
         return state._replace(weights=weights, adam=adam, stale=stale, loss=loss)
 
     def train(self, state: TrainState, steps: jax.Array) -> TrainState:

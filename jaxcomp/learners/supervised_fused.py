@@ -22,7 +22,8 @@ from jax.flatten_util import ravel_pytree
 
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.kernels import build, cpu
-from jaxcomp.learners.supervised import B1, B2, EPSILON, Supervised, TrainState
+from jaxcomp.learners.optimisers import B1, B2, EPSILON
+from jaxcomp.learners.supervised import Supervised, TrainState
 from jaxcomp.protocol import Kernel
 
 BLOCK = 1024

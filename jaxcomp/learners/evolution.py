@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcomp.errors import UsageError, unknown
+from jaxcomp.learners.overrides import require_stock_training
 from jaxcomp.protocol import Config, Kernel, Keys, Learner, Metrics, State, has_nan, part, static
 
 REDRAW = 0.25  # the chance that a mutation draws a setting afresh: the only way to leave zero
@@ -154,6 +155,7 @@ class Evolution(Learner):
         return self._generations(state, steps, train, self.select)
 
     def fused(self, platform: str, requested: bool) -> Kernel:
+        require_stock_training(self, Evolution)
         kernel = self.member.fused(platform, requested)
 
         def populations(runs: Evolution, states: Population, steps: jax.Array) -> Population:

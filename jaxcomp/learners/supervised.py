@@ -1,6 +1,8 @@
 """Supervised learning of a token task by the lookup paper's network, with Adam."""
 
+import functools
 import warnings
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
@@ -10,6 +12,7 @@ import optax
 
 from jaxcomp.errors import KernelUnavailable, UsageError
 from jaxcomp.learners import optimisers
+from jaxcomp.learners.overrides import require_stock_training
 from jaxcomp.models import lookup_passes
 from jaxcomp.models.lookup import LookupNetwork, Weights, initial_weights
 from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, part, static, traced
@@ -143,8 +146,21 @@ class Supervised(Learner):
     def fused(self, platform: str, requested: bool) -> Kernel:
         from jaxcomp.learners import supervised_cuda, supervised_fused  # they import this module
 
+        require_stock_training(self, Supervised)
+        # Other initial values train as well on the kernel, but other shapes do not.
+        if _layout(self.init) != _layout(functools.partial(Supervised.init, self)):
+            raise KernelUnavailable(
+                f"{type(self).__name__} overrides `init` with a state that the fused kernel cannot hold"
+            )
         if platform == "cpu":
             return supervised_fused.cpu_kernel(self)
         if platform == "gpu":
             return supervised_cuda.gpu_kernel(self, requested)
         raise KernelUnavailable(f"the supervised learner has no fused kernel for a {platform.upper()}")
+
+
+def _layout(init: Callable[[Keys], Any]) -> tuple:
+    """The structure, shapes and types of the state that `init` makes."""
+    key = jnp.zeros(2, jnp.uint32)
+    leaves, structure = jax.tree.flatten(jax.eval_shape(lambda keys: init(keys), Keys(key, key)))
+    return structure, [(leaf.shape, leaf.dtype) for leaf in leaves]

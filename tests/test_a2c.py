@@ -75,7 +75,7 @@ PROBES = {  # the discount, the probe's settings and the true values
 
 @pytest.fixture(scope="module")
 def probed():
-    # A stretch of 4 steps makes the longer episodes carry memory and values from one to the next.
+    # A segment of 4 steps makes the longer episodes carry memory and values from one to the next.
     base = A2C(episodes=32_000, batch_size=16, hidden_size=12, unroll=4, learning_rate=4e-3)
     learners = [base.replace(task=Probe(discount=discount, **of)) for discount, of, _ in PROBES.values()]
 
@@ -105,7 +105,7 @@ def test_gradient_and_rollout_match_a_plain_replay():
         weights = learner.init(KEYS).weights
         model = learner.build(weights)
         start = jax.vmap(lambda key: Cursor(model.blank(), *learner.task.reset(key, True), True))(keys)
-        rollout = learner.roll(model, start, keys, 0)[1]
+        rollout = learner.rollout(model, start, keys, 0)[1]
         return (
             weights,
             rollout,
@@ -115,7 +115,7 @@ def test_gradient_and_rollout_match_a_plain_replay():
 
     weights, rollout, outputs, gradient = fast(jax.random.split(KEYS.order, 8))
     actions, rewards, discounts = map(np.array, (rollout.actions, rollout.rewards, rollout.discounts))
-    lengths = np.array(rollout.counts).sum(0)
+    lengths = np.array(rollout.mask).sum(0)
     assert lengths.tolist() == [list(each).index(0) + 1 if 0 in each else LIMIT for each in discounts.T]
     assert lengths.min() < LIMIT and discounts.all(0).any()  # both kinds of ending occur
 

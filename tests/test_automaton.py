@@ -31,7 +31,7 @@ def test_the_code_follows_the_papers_worked_example():
 
 def test_the_first_phase_sees_no_table():
     keys = jax.random.split(jax.random.key(0), 2000)
-    episodes = jax.jit(jax.vmap(LEARNER.nonsense))(keys)
+    episodes = jax.jit(jax.vmap(LEARNER.random_episode))(keys)
     truth = dict(map(LEARNER.task.decode, map(Episode, *LEARNER.task.items[:2])))
     drawn = list(map(LEARNER.task.decode, map(Episode, *map(np.asarray, episodes))))
     assert all(len(answer) == len(truth[prompt]) and answer.count(".") == 1 for prompt, answer in drawn)

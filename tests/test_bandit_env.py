@@ -57,7 +57,7 @@ def test_an_episode_through_gymnax(curriculum):
     def episode(key):
         def step(carry, now):
             observation, state, reward, terminated, _, info = env.step(now[0], carry[1], now[1], params)
-            fast = task.step(task.chance(jax.random.split(now[0])[0]), carry[1], now[1])
+            fast = task.step(task.draw_noise(jax.random.split(now[0])[0]), carry[1], now[1])
             return (observation, state), (carry[0], reward, terminated, info["regret"], fast.reward)
 
         first = env.reset(key, params)
@@ -135,6 +135,26 @@ def test_metrics_are_the_regrets_of_the_final_subtask():
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(UsageError, match=message):
         Bandit(**settings).check()
+
+
+def test_a_subclass_may_know_draw_noise_as_chance():
+    class Louder(Bandit):
+        def chance(self, key):
+            return 2 * super().chance(key)
+
+    class Loudest(Louder):
+        def draw_noise(self, key):
+            return 3 * super().draw_noise(key)
+
+    class Plain(Bandit):
+        pass
+
+    class Mixed(Plain, Louder):
+        pass
+
+    normal = jax.random.normal(KEY)
+    for task, factor in (Bandit(), 1), (Louder(), 2), (Loudest(), 6), (Mixed(), 2):
+        assert task.draw_noise(KEY) == task.chance(KEY) == pytest.approx(factor * normal)
 
 
 def test_structured_observations_become_one_vector():

@@ -16,6 +16,7 @@ from jaxcomp.tasks.episodic import Episodic, streams
 
 Weights = dict[str, Any]
 INT32_MAX = 2**31 - 1
+MOST_HIDDEN_SIZE = 23_000  # keeps the LSTM's recurrent matrix below 2**31 entries
 MOST_BATCH_SIZE = 100_000_000
 MOST_TAPED_UNITS = 10**11  # 400 GB in float32, for the cells alone
 
@@ -38,37 +39,45 @@ class Cursor(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """A stretch of steps, `[T, batch]`. `counts` is false once an episode has ended."""
+    """A segment of steps, `[T, batch]`. `mask` is false once an episode has ended."""
 
     first_memory: Memory
     activations: Activations
     actions: jax.Array
     rewards: jax.Array
     discounts: jax.Array
-    counts: jax.Array
+    mask: jax.Array
     last_value: jax.Array
 
 
 class A2C(Learner):
-    """Every episode starts from a blank memory. `episodes` counts episodes, whatever the `batch_size`.
+    """Every episode starts from a blank memory.
 
-    An episode longer than `unroll` steps is played in stretches: memory carries over, gradients do not.
-    The entropy weight falls linearly from `entropy_weight` to 0. So does the learning rate, over the last
-    `anneal_fraction` of training: at a constant rate the policy never settles.
+    An episode longer than `unroll` steps is played in segments: memory carries over, gradients do not.
+    The learning rate is annealed, since at a constant rate the policy never settles.
     """
 
     cpu_batch: ClassVar[int] = 5
 
     task: Episodic = part("bandit")
     episodes: int = static(200_000, low=0, high=INT32_MAX)
+    """How many episodes a run trains on, whatever the batch size."""
     batch_size: int = static(1, low=1, high=MOST_BATCH_SIZE)
-    hidden_size: int = static(48, low=1, high=23_000)  # keeps the LSTM's matrix below 2**31 entries
+    """How many episodes make one update."""
+    hidden_size: int = static(48, low=1, high=MOST_HIDDEN_SIZE)
+    """The number of units in the LSTM and in each hidden layer above it."""
     unroll: int = static(100, low=1, high=INT32_MAX)
+    """The most steps that gradients flow back through."""
     learning_rate: float = traced(1e-3, low=0)
+    """Adam's learning rate, before annealing."""
     anneal_fraction: float = traced(0.4, low=0, high=1)
+    """The rate falls linearly to zero over this last fraction of the run, and 0 keeps it constant."""
     value_weight: float = traced(0.5, low=0)
+    """The weight of the value's squared error in the loss."""
     entropy_weight: float = traced(0.1, low=0)
+    """The first weight of the policy's entropy bonus, which falls linearly to zero over the run."""
     max_gradient_norm: float = traced(40.0, low=0)
+    """Gradients are clipped to this global norm."""
 
     def check(self) -> None:
         if not isinstance(self.task, Episodic):
@@ -115,73 +124,80 @@ class A2C(Learner):
         weights = nnx.to_pure_dict(nnx.state(self.network(keys.init)))
         return State(weights, self.optimiser.init(weights), jnp.int32(0), *streams(keys))
 
-    def roll(self, model: ActorCritic, cursor: Cursor, keys: jax.Array, start: Any) -> tuple[Cursor, Rollout]:
-        """Play each episode of a batch from step `start`, for one stretch."""
+    def rollout(
+        self, model: ActorCritic, cursor: Cursor, keys: jax.Array, start: Any
+    ) -> tuple[Cursor, Rollout]:
+        """Play each episode of a batch from step `start`, for one segment."""
         task = self.task
         length = min(task.horizon, self.unroll)
 
         def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
             keys = jax.random.split(key, length + 1)
-            return jax.random.gumbel(keys[0], (length, task.actions)), jax.vmap(task.chance)(keys[1:])
+            return jax.random.gumbel(keys[0], (length, task.actions)), jax.vmap(task.draw_noise)(keys[1:])
 
         def step(carry: tuple, draws: tuple) -> tuple[tuple, tuple]:
-            (memory, observation, state), (gumbel, chance) = carry, draws
+            (memory, observation, state), (gumbel, noise) = carry, draws
             memory, activations = model.step(memory, observation)
             action = jnp.argmax(model.heads(memory.hidden)[0] + gumbel, axis=-1)
-            after = jax.vmap(task.step)(chance, state, action)
+            after = jax.vmap(task.step)(noise, state, action)
             record = activations, action, after.reward, after.terminated, after.truncated
             return (memory, after.observation, after.state), record
 
         draws = jax.vmap(draw, out_axes=1)(keys)
-        (memory, observation, state), record = jax.lax.scan(step, cursor[:3], draws)
+        carry = cursor.memory, cursor.observation, cursor.state
+        (memory, observation, state), record = jax.lax.scan(step, carry, draws)
         activations, actions, rewards, terminated, truncated = record
 
         time = start + jnp.arange(length)[:, None]
         truncated |= time + 1 >= task.horizon
         end = jnp.where(terminated | truncated, time, start + length).min(0)
         # Undiscounted, a task that never ends has no finite value: there the time limit must be its end.
-        stops = terminated | (truncated & ~(task.bootstraps & jnp.less(task.discount, 1)))
+        bootstraps = task.bootstraps & jnp.less(task.discount, 1)
+        stops = terminated | (truncated & ~bootstraps)
         last_value = jnp.zeros(len(keys))
         if task.bootstraps or length < task.horizon:
             last_value = model.heads(model.step(memory, observation)[0].hidden)[1]
-        discounts, counts = jnp.where(stops, 0, task.discount), cursor.running & (time <= end)
+        discounts = jnp.where(stops, 0, task.discount)
+        mask = cursor.running & (time <= end)
         rollout = Rollout(
-            cursor.memory, activations, actions, task.scale(rewards), discounts, counts, last_value
+            cursor.memory, activations, actions, task.scale(rewards), discounts, mask, last_value
         )
         return Cursor(memory, observation, state, cursor.running & (end == start + length)), rollout
 
     def loss(self, weights: Weights, rollout: Rollout, entropy_weight: jax.Array) -> jax.Array:
         """Summed over each episode's steps, averaged over the batch. The advantage is the one-step error."""
         logits, values = self.build(weights).replay(rollout.first_memory, rollout.activations)
-        following = jax.lax.stop_gradient(jnp.concatenate([values[1:], rollout.last_value[None]]))
-        advantage = rollout.rewards + rollout.discounts * following - values
+        next_values = jax.lax.stop_gradient(jnp.concatenate([values[1:], rollout.last_value[None]]))
+        advantage = rollout.rewards + rollout.discounts * next_values - values
         log_policy = jax.nn.log_softmax(logits)
-        chosen = (log_policy * jax.nn.one_hot(rollout.actions, logits.shape[-1])).sum(-1)
+        log_probability = (log_policy * jax.nn.one_hot(rollout.actions, logits.shape[-1])).sum(-1)
         entropy = -(jnp.exp(log_policy) * log_policy).sum(-1)
-        actor = -chosen * jax.lax.stop_gradient(advantage) - entropy_weight * entropy
-        return jnp.where(rollout.counts, actor + self.value_weight * advantage**2, 0).sum() / self.batch_size
+        actor = -log_probability * jax.lax.stop_gradient(advantage) - entropy_weight * entropy
+        return jnp.where(rollout.mask, actor + self.value_weight * advantage**2, 0).sum() / self.batch_size
 
     def gradient(self, weights: Weights, key: jax.Array, first: jax.Array) -> Weights:
         """The loss's gradient on the batch of episodes numbered from `first`."""
         model, numbers = self.build(weights), first + jnp.arange(self.batch_size)
         entropy_weight = self.entropy_weight * (1 - first / max(self.episodes, 1))
         keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number)))(numbers)
+        reset_keys, step_keys = keys[:, 0], keys[:, 1]
 
         def begin(key: jax.Array, number: jax.Array) -> Cursor:
             return Cursor(model.blank(), *self.task.reset(key, training=True), number < self.episodes)
 
-        def stretch(cursor: Cursor, keys: jax.Array, start: Any) -> tuple[Cursor, Weights]:
-            cursor, rollout = self.roll(model, cursor, keys, start)
+        def segment(cursor: Cursor, keys: jax.Array, start: Any) -> tuple[Cursor, Weights]:
+            cursor, rollout = self.rollout(model, cursor, keys, start)
             return cursor, jax.grad(self.loss)(weights, rollout, entropy_weight)
 
         def accumulate(carry: tuple) -> tuple:
             cursor, total, start = carry
-            cursor, more = stretch(cursor, jax.vmap(jax.random.fold_in, (0, None))(keys[:, 1], start), start)
+            keys = jax.vmap(jax.random.fold_in, (0, None))(step_keys, start)
+            cursor, more = segment(cursor, keys, start)
             return cursor, optax.tree.add(total, more), start + self.unroll
 
-        cursor = jax.vmap(begin)(keys[:, 0], numbers)
+        cursor = jax.vmap(begin)(reset_keys, numbers)
         if self.task.horizon <= self.unroll:
-            return stretch(cursor, keys[:, 1], 0)[1]
+            return segment(cursor, step_keys, 0)[1]
         carry = cursor, optax.tree.zeros_like(weights), 0
         return jax.lax.while_loop(lambda carry: carry[0].running.any(), accumulate, carry)[1]
 
@@ -200,7 +216,8 @@ class A2C(Learner):
     def train(self, state: State, steps: jax.Array) -> State:
         # A batch is played whole in the call that reaches its first episode, however the run is cut.
         batch = self.batch_size
-        done, due = ((episodes + batch - 1) // batch for episodes in (state.episodes, state.episodes + steps))
+        done = (state.episodes + batch - 1) // batch
+        due = (state.episodes + steps + batch - 1) // batch
         # Under vmap, a count that depends on the state costs a select of the whole state on each update.
         count = steps if batch == 1 else due - done
         with jax.default_matmul_precision("highest"):

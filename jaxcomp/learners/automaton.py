@@ -49,12 +49,17 @@ class Automaton(Learner):
     """A step is one episode and one update. Each phase's rate falls to zero over its second half."""
 
     tables_seed: int = static(0, low=0, high=2**32 - 1)
+    """The seed of the lookup tables."""
     state_episodes: int = static(1_000_000, low=0, high=10**9)
+    """How many episodes teach the LSTM the automaton's states, in the first phase."""
     atomic_episodes: int = static(1_000_000, low=0, high=10**9)
+    """How many episodes teach the read-out the atomic tables, in the second phase."""
     learning_rate: float = traced(3e-3, low=0)
+    """Adam's learning rate in the first phase, before annealing."""
     readout_learning_rate: float = traced(1e-2, low=0)
+    """Adam's learning rate in the second phase, before annealing."""
     readout_noise: float = traced(0.02, low=0)
-    """The deviation of noise on the hidden state in the second phase. It buys the read-out a margin."""
+    """The deviation of noise on the hidden state in the second phase, which gives the read-out a margin."""
 
     @property
     def task(self) -> Lookup:
@@ -83,19 +88,20 @@ class Automaton(Learner):
         state = state._replace(lstm=self._teach_states(state, first))
         return state._replace(readout=self._teach_tables(state, steps - first))
 
-    def nonsense(self, key: jax.Array) -> Episode:
+    def random_episode(self, key: jax.Array) -> Episode:
         """An atomic or a composed prompt, at even odds, with a random answer of the right form."""
         inputs, targets, rows = self.task.items
-        kind, pick, answer = jax.random.split(key, 3)
-        row = jax.random.randint(pick, (), 0, len(inputs) - rows["atomic"].stop)
-        row = jnp.where(jax.random.bernoulli(kind), row % rows["atomic"].stop, row + rows["atomic"].stop)
+        kind_key, row_key, answer_key = jax.random.split(key, 3)
+        atomic = rows["atomic"].stop  # the atomic items come first
+        row = jax.random.randint(row_key, (), 0, len(inputs) - atomic)
+        row = jnp.where(jax.random.bernoulli(kind_key), row % atomic, row + atomic)
         form = jnp.asarray(targets)[row]
-        bits = jax.random.randint(answer, form.shape, 0, 2)
+        bits = jax.random.randint(answer_key, form.shape, 0, 2)
         return Episode(jnp.asarray(inputs)[row], jnp.where((form == NO_TARGET) | (form == DOT), form, bits))
 
     def _teach_states(self, state: State, steps: jax.Array) -> Phase:
         def draw(key: jax.Array) -> tuple[Episode, jax.Array]:
-            episode = self.nonsense(key)
+            episode = self.random_episode(key)
             return episode, state_code(episode)
 
         def loss(lstm: jax.Array, episode: Episode, code: jax.Array) -> jax.Array:
@@ -103,7 +109,7 @@ class Automaton(Learner):
             return jnp.mean((hidden - ON * code) ** 2)
 
         key = jax.random.fold_in(state.key, 0)
-        return _descend(state.lstm, loss, draw, key, steps, self.state_episodes, self.learning_rate)
+        return _train_phase(state.lstm, loss, draw, key, steps, self.state_episodes, self.learning_rate)
 
     def _teach_tables(self, state: State, steps: jax.Array) -> Phase:
         atomic = self.task.splits()["atomic"]
@@ -113,9 +119,9 @@ class Automaton(Learner):
         hidden, targets = hidden[:, answer], atomic.targets[:, answer]
 
         def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            pick, noise = jax.random.split(key)
-            row = jax.random.randint(pick, (), 0, len(hidden))
-            noisy = hidden[row] + self.readout_noise * jax.random.normal(noise, hidden[row].shape)
+            row_key, noise_key = jax.random.split(key)
+            row = jax.random.randint(row_key, (), 0, len(hidden))
+            noisy = hidden[row] + self.readout_noise * jax.random.normal(noise_key, hidden[row].shape)
             return noisy * READ_OUT, targets[row]
 
         def loss(readout: tuple[jax.Array, jax.Array], hidden: jax.Array, target: jax.Array) -> jax.Array:
@@ -124,7 +130,7 @@ class Automaton(Learner):
             return optax.softmax_cross_entropy_with_integer_labels(logits, target).sum()
 
         key = jax.random.fold_in(state.key, 1)
-        return _descend(
+        return _train_phase(
             state.readout, loss, draw, key, steps, self.atomic_episodes, self.readout_learning_rate
         )
 
@@ -141,7 +147,7 @@ class Automaton(Learner):
         }
 
 
-def _descend(
+def _train_phase(
     phase: Phase, loss: Callable, draw: Callable, key: jax.Array, steps: jax.Array, length: int, rate: float
 ) -> Phase:
     """`steps` updates on `loss(params, *draw(key))`, in a phase of `length` updates."""

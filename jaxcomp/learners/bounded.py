@@ -21,7 +21,7 @@ from jaxcomp.protocol import Keys, Metrics, static, traced
 FIRST_SD = 0.02
 LOOSE = 2.5  # nats a weight: about what the untrained network takes
 TIGHTENING = 0.3, 0.7  # the part of training over which the limit falls to the budget
-# The log multiplier climbs by the log of the overspend. A proportional term damps its swings.
+# The log multiplier climbs by the log of the constraint's violation. A proportional term damps its swings.
 MULTIPLIER_RATE, DAMPING = 0.02, 4.0
 MULTIPLIER_RANGE = math.log(1e-6), math.log(10.0)
 EVALUATION_DRAWS = 100
@@ -29,10 +29,12 @@ EVALUATION_DRAWS = 100
 
 def description_length(weights: Weights) -> jax.Array:
     """In nats, by Molchanov et al.'s equation 14."""
-    signal = (weights["mean"] * jnp.exp(-weights["log_sd"])) ** 2
-    return (
-        0.63576 * jax.nn.sigmoid(1.48695 * jnp.log(signal + 1e-12) - 1.8732) + jnp.log1p(signal) / 2
-    ).sum()
+    signal_to_noise = (weights["mean"] * jnp.exp(-weights["log_sd"])) ** 2
+    nats = (
+        0.63576 * jax.nn.sigmoid(1.48695 * jnp.log(signal_to_noise + 1e-12) - 1.8732)
+        + jnp.log1p(signal_to_noise) / 2
+    )
+    return nats.sum()
 
 
 def sample(weights: Weights, key: jax.Array) -> jax.Array:
@@ -50,7 +52,7 @@ class NoisyNetwork(NamedTuple):
 
 
 class BoundedA2C(A2C):
-    """Each batch of episodes is played by one draw of the weights. `budget` is in nats.
+    """Each batch of episodes is played by one draw of the weights.
 
     The limit starts loose and tightens to `budget`, since a network squeezed before it has learned anything
     never does. Beside the task's metrics it reports `description_length`.
@@ -59,9 +61,13 @@ class BoundedA2C(A2C):
     cpu_batch: ClassVar[int] = 1
 
     batch_size: int = static(32, low=1, high=MOST_BATCH_SIZE)
+    """How many episodes make one update, all played by one draw of the weights."""
     learning_rate: float = traced(3e-3, low=0)
+    """Adam's learning rate, before annealing."""
     anneal_fraction: float = traced(0.2, low=0, high=1)
+    """The rate falls linearly to zero over this last fraction of the run, and 0 keeps it constant."""
     budget: float = traced(1000.0, low=1)
+    """The limit on the weights' description length at the end of training, in nats."""
 
     def unflatten(self, flat: jax.Array) -> Weights:
         like = nnx.to_pure_dict(nnx.state(nnx.eval_shape(lambda: self.network(jax.random.PRNGKey(0)))))
@@ -88,16 +94,15 @@ class BoundedA2C(A2C):
         )
         (gradient,) = backward(ravel_pytree(self.gradient(self.unflatten(drawn), episodes_key, first))[0])
 
-        length, slope = jax.value_and_grad(description_length)(weights)
+        length, d_length = jax.value_and_grad(description_length)(weights)
         loose = jnp.maximum(LOOSE * drawn.size, self.budget)
-        limit = self.budget * (loose / self.budget) ** jnp.interp(
-            progress, jnp.array(TIGHTENING), jnp.array([1.0, 0])
-        )
-        overspend = jnp.clip(jnp.log(length / limit), -1, 1)
+        slack = jnp.interp(progress, jnp.array(TIGHTENING), jnp.array([1.0, 0]))
+        limit = self.budget * (loose / self.budget) ** slack
+        violation = jnp.clip(jnp.log(length / limit), -1, 1)
         log_multiplier = jnp.clip(
-            state.weights["log_multiplier"] + MULTIPLIER_RATE * overspend, *MULTIPLIER_RANGE
+            state.weights["log_multiplier"] + MULTIPLIER_RATE * violation, *MULTIPLIER_RANGE
         )
-        gradient = optax.tree.add_scale(gradient, jnp.exp(log_multiplier + DAMPING * overspend), slope)
+        gradient = optax.tree.add_scale(gradient, jnp.exp(log_multiplier + DAMPING * violation), d_length)
 
         weights, optimiser = self.descend(weights, gradient, state.optimiser, first)
         return state._replace(weights=weights | {"log_multiplier": log_multiplier}, optimiser=optimiser)
@@ -110,8 +115,8 @@ class BoundedA2C(A2C):
             model = self.model(state.weights).sample(keys[0])
             return jax.vmap(lambda key: self.task.play(key, model.act, model.blank()))(keys[1:])
 
-        totals = jax.lax.map(
-            play, jax.random.split(state.evaluation_key, (draws, 1 + math.ceil(episodes / draws)))
-        )
-        metrics = self.task.metrics(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:episodes], totals))
+        # For each draw of the weights, its own key and one for each of its episodes.
+        keys = jax.random.split(state.evaluation_key, (draws, 1 + math.ceil(episodes / draws)))
+        totals = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:episodes], jax.lax.map(play, keys))
+        metrics = self.task.metrics(totals)
         return {**metrics, "description_length": description_length(state.weights)}

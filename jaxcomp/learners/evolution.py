@@ -12,7 +12,7 @@ from jaxcomp.errors import UsageError, unknown
 from jaxcomp.learners.overrides import require_stock_training
 from jaxcomp.protocol import Config, Kernel, Keys, Learner, Metrics, State, has_nan, part, static
 
-REDRAW = 0.25  # the chance that a mutation draws a setting afresh: the only way to leave zero
+RESAMPLE = 0.25  # the probability that a mutation draws a setting anew: the only way to leave zero
 FACTOR = 1.5  # otherwise it multiplies or divides the setting by this
 
 
@@ -30,6 +30,7 @@ class Evolution(Learner):
 
     member: Learner = part("supervised")
     population: int = static(8, low=2, high=4096)
+    """The number of members in a run."""
     generation_steps: int = static(25_000, low=1, high=10**9)
     """After this many steps, mutated copies of the fittest quarter replace the least fit quarter."""
     select_by: str = static("validation_accuracy")
@@ -37,10 +38,10 @@ class Evolution(Learner):
     mutate: str = static("learning_rate=1e-4:1e-2 weight_decay=1e-3:1e-1")
     """The member's traced settings that may change, each with the range of its log-uniform draws."""
     search: Literal["evolution", "random"] = static("evolution")
-    """Evolution starts from the member's own settings. Random search draws them once and never selects."""
+    """Evolution starts from the member's own settings, while random search draws them and never selects."""
 
     def check(self) -> None:
-        fields = {field.name: field.metadata for field in _rates(self.member)}
+        fields = {field.name: field.metadata for field in _traced_floats(self.member)}
         for name, (low, high) in self.ranges.items():
             if name not in fields:
                 raise unknown("traced real-valued setting to mutate", name, fields)
@@ -79,35 +80,37 @@ class Evolution(Learner):
     def members(self, settings: dict[str, jax.Array]) -> Learner:
         """The member with these settings, and a leading axis of members on every traced one."""
 
-        def widen(path: tuple, value: Any) -> jax.Array:
+        def broadcast(path: tuple, value: Any) -> jax.Array:
             value = settings.get(path[-1].name, value)
             return jnp.broadcast_to(value, self.population)
 
-        return jax.tree.map_with_path(widen, self.member)
+        return jax.tree.map_with_path(broadcast, self.member)
 
     def init(self, keys: Keys) -> Population:
         own = {path[-1].name: value for path, value in jax.tree.leaves_with_path(self.member)}
         settings = {name: jnp.full(self.population, own[name], jnp.float32) for name in self.ranges}
         key = jax.random.fold_in(keys.order, self.population)
         if self.search == "random":
-            settings = self._mutated(settings, jax.random.fold_in(key, 0), redraw=1.0)
+            settings = self._mutated(settings, jax.random.fold_in(key, 0), resample=1.0)
 
-        def born(member: Learner, index: jax.Array) -> State:
+        def init_member(member: Learner, index: jax.Array) -> State:
             return member.init(Keys(*(jax.random.fold_in(stream, index) for stream in keys)))
 
-        members = jax.vmap(born)(self.members(settings), jnp.arange(self.population))
+        members = jax.vmap(init_member)(self.members(settings), jnp.arange(self.population))
         return Population(members, settings, key, jnp.int32(0))
 
-    def _mutated(self, settings: dict[str, jax.Array], key: jax.Array, redraw: float) -> dict[str, jax.Array]:
+    def _mutated(
+        self, settings: dict[str, jax.Array], key: jax.Array, resample: float
+    ) -> dict[str, jax.Array]:
         mutated = {}
         for index, (name, (low, high)) in enumerate(self.ranges.items()):
-            afresh, place, up = jax.random.uniform(jax.random.fold_in(key, index), (3, self.population))
-            nudged = jnp.clip(settings[name] * jnp.where(up < 0.5, FACTOR, 1 / FACTOR), low, high)
-            nudged = jnp.where(settings[name] == 0, 0, nudged)
-            mutated[name] = jnp.where(afresh < redraw, low * (high / low) ** place, nudged)
+            coin, place, up = jax.random.uniform(jax.random.fold_in(key, index), (3, self.population))
+            perturbed = jnp.clip(settings[name] * jnp.where(up < 0.5, FACTOR, 1 / FACTOR), low, high)
+            perturbed = jnp.where(settings[name] == 0, 0, perturbed)
+            mutated[name] = jnp.where(coin < resample, low * (high / low) ** place, perturbed)
         return mutated
 
-    def _judge(self, state: Population) -> tuple[Metrics, jax.Array]:
+    def _fitness(self, state: Population) -> tuple[Metrics, jax.Array]:
         """Each member's metrics and fitness. Diverged members rank last, and just above them those at NaN."""
         members = self.members(state.settings)
         metrics = jax.vmap(type(self.member).evaluate)(members, state.members)
@@ -120,13 +123,13 @@ class Evolution(Learner):
         return metrics, jnp.where(diverged, -jnp.inf, fitness)
 
     def select(self, state: Population) -> Population:
-        """Replace the least fit quarter with mutated copies of the fittest. Chance breaks ties."""
+        """Replace the least fit quarter with mutated copies of the fittest. Ties are broken at random."""
         ties, mutation = jax.random.split(jax.random.fold_in(state.key, state.step))
-        ranking = jnp.lexsort((jax.random.uniform(ties, (self.population,)), self._judge(state)[1]))
+        ranking = jnp.lexsort((jax.random.uniform(ties, (self.population,)), self._fitness(state)[1]))
         everyone, quarter = jnp.arange(self.population), max(1, self.population // 4)
         parents = everyone.at[ranking[:quarter]].set(ranking[-quarter:])
         members, settings = jax.tree.map(lambda x: x[parents], (state.members, state.settings))
-        mutated = self._mutated(settings, mutation, REDRAW)
+        mutated = self._mutated(settings, mutation, RESAMPLE)
         settings = _where(parents != everyone, mutated, settings)
         return state._replace(members=members, settings=settings)
 
@@ -172,12 +175,12 @@ class Evolution(Learner):
         return populations
 
     def evaluate(self, state: Population) -> Metrics:
-        metrics, fitness = self._judge(state)
+        metrics, fitness = self._fitness(state)
         settings = {f"best_{name}": values for name, values in state.settings.items()}
         return {name: values[fitness.argmax()] for name, values in {**metrics, **settings}.items()}
 
     def weights(self, state: Population) -> Any:
-        best = self._judge(state)[1].argmax()
+        best = self._fitness(state)[1].argmax()
         return self.member.weights(jax.tree.map(lambda x: x[best], state.members))
 
     def model(self, weights: Any) -> Any:
@@ -189,11 +192,11 @@ def _where(chosen: jax.Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(chosen, a.T, b.T).T, new, old)
 
 
-def _rates(config: Config) -> Iterator[dataclasses.Field]:
+def _traced_floats(config: Config) -> Iterator[dataclasses.Field]:
     """The traced real-valued fields of `config` and of its parts."""
     for field in dataclasses.fields(config):
         value = getattr(config, field.name)
         if isinstance(value, Config):
-            yield from _rates(value)
+            yield from _traced_floats(value)
         elif field.type in (float, "float") and field.metadata.get("pytree_node", True):
             yield field

@@ -23,21 +23,27 @@ class State(NamedTuple):
 
 
 class Seq2Seq(Learner):
-    """AdamW on the `train` split, at a rate that falls linearly to zero.
-
-    A step is one batch; `guidance_weight` weighs the loss on attention.
-    """
+    """AdamW on the `train` split, at a rate that falls linearly to zero. A step is one batch."""
 
     task: MachineTasks = part("machine-tasks")
     cell: Cell = static("gru")
+    """The recurrent cell of the encoder and the decoder."""
     embedding_size: int = static(16, low=1, high=4096)
+    """The length of each token's embedding."""
     hidden_size: int = static(128, low=1, high=4096)
+    """The number of units in the encoder and in the decoder."""
     full_focus: bool = static(False)
+    """Whether the attended context gates the decoder's input, instead of being joined to it."""
     epochs: int = static(100, low=0, high=100_000)
+    """How many passes a run makes over the training split."""
     batch_size: int = static(8, low=1, high=4096)
+    """How many items make one update."""
     learning_rate: float = traced(1e-3, low=0)
+    """Adam's first learning rate, which falls linearly to zero over the run."""
     weight_decay: float = traced(0.0, low=0)
+    """The decoupled weight decay of all parameters, as in `optax.adamw`."""
     guidance_weight: float = traced(0.0, low=0)
+    """The weight of the loss that tells attention where to look."""
 
     def check(self) -> None:
         for item in self.task.items()["train"]:

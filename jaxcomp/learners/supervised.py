@@ -40,23 +40,27 @@ class Supervised(Learner):
 
     task: TokenTask = part("lookup")
     hidden_size: int = static(60, low=1, high=2048)
+    """The number of units in the LSTM."""
     sigmoid_size: int = static(10, low=1, high=2048)
+    """The number of units in the sigmoid layer between the LSTM and the output."""
     learning_rate: float = traced(1e-3, low=0)
+    """Adam's learning rate, before annealing."""
     anneal_fraction: float = traced(0.0, low=0, high=1)
-    """The rate falls linearly to zero over this last fraction of the run. 0 keeps it constant."""
+    """The rate falls linearly to zero over this last fraction of the run, and 0 keeps it constant."""
     weight_decay: float = traced(0.0, low=0)
-    """Decoupled, as in `optax.adamw`, on all parameters."""
+    """The decoupled weight decay of all parameters, as in `optax.adamw`."""
     weight_decay_from: int = traced(0, low=0, high=2**31 - 1)
     """The first episode with weight decay."""
     batch_size: int = static(1, low=1, high=65_536)
+    """How many episodes make one update."""
     feedback: Literal["teacher", "own"] = static("teacher")
-    """Which previous output the network sees in training. Evaluation always feeds it its own."""
+    """Which previous output the network sees in training, while evaluation always feeds it its own."""
     stop_at_error: bool = static(False)
     """End a training episode with its first wrong output."""
     staleness: int = static(1, low=1, high=10**9)
     """Take gradients from a copy of the weights that is refreshed every this many episodes."""
     precision: Literal["float32", "tf32"] = static("float32")
-    """Of matrix products on accelerators."""
+    """The precision of matrix products on accelerators."""
 
     def check(self) -> None:
         name = type(self.task).__name__
@@ -102,8 +106,9 @@ class Supervised(Learner):
         if stale is not None:
             refresh = episode % self.staleness < self.batch_size
             stale = optax.tree.where(refresh, state.weights, stale)
+        weights = state.weights if stale is None else stale
         loss, gradient = lookup_passes.loss_and_gradient(
-            stale or state.weights, episodes, self.feedback == "teacher", self.stop_at_error
+            weights, episodes, self.feedback == "teacher", self.stop_at_error
         )
         rate, decay = self.schedule(episode)
         optimiser = optimisers.moments_only(optimisers.adam(rate, weight_decay=decay))

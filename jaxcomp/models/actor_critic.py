@@ -101,7 +101,7 @@ class ActorCritic(nnx.Module):
         return memory, jax.random.categorical(key, self.heads(memory.hidden)[0])
 
     def replay(self, start: Memory, activations: Activations) -> tuple[jax.Array, jax.Array]:
-        """The logits and values along steps `[T, ...]` that `step` took from `start`, with these same weights."""
+        """The logits and values along steps `[T, ...]` that `step` took from `start` with these weights."""
         assert self.lstm.bias is not None
         return self.heads(replay(self.lstm.kernel[...], self.lstm.bias[...], start.cell, activations))
 

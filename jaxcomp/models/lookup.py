@@ -31,9 +31,8 @@ def initial_weights(key: jax.Array, inputs: int, outputs: int, hidden: int, sigm
     """Uniform weights and zero biases."""
     shapes = (hidden + inputs + outputs, 4 * hidden), (hidden, sigmoid), (sigmoid, outputs)
     ends = np.cumsum([rows * columns for rows, columns in shapes])
-    drawn = jax.random.uniform(
-        key, (ends[-1],), jnp.float32, -INIT_RANGE, INIT_RANGE
-    )  # one draw compiles fastest
+    # One draw compiles fastest.
+    drawn = jax.random.uniform(key, (ends[-1],), jnp.float32, -INIT_RANGE, INIT_RANGE)
     kernels = map(jnp.reshape, jnp.split(drawn, ends[:-1]), shapes)
     return Weights(*(jnp.pad(kernel, ((0, 1), (0, 0))) for kernel in kernels))
 
@@ -47,12 +46,12 @@ class LookupNetwork(nnx.Module):
         self.input_size = len(lstm) - hidden - self.output_size - 1
         # The layers start as zeros, which draw nothing, and take their weights below.
         zeros = nnx.initializers.zeros
-        blank: dict[str, Any] = {"kernel_init": zeros, "rngs": nnx.Rngs(0)}
+        zeroed: dict[str, Any] = {"kernel_init": zeros, "rngs": nnx.Rngs(0)}
         self.cell = nnx.OptimizedLSTMCell(
-            self.input_size + self.output_size, hidden, recurrent_kernel_init=zeros, **blank
+            self.input_size + self.output_size, hidden, recurrent_kernel_init=zeros, **zeroed
         )
-        self.sigmoid = nnx.Linear(hidden, sigmoid.shape[1], **blank)
-        self.output = nnx.Linear(sigmoid.shape[1], self.output_size, **blank)
+        self.sigmoid = nnx.Linear(hidden, sigmoid.shape[1], **zeroed)
+        self.output = nnx.Linear(sigmoid.shape[1], self.output_size, **zeroed)
         self.cell.dense_i.kernel = nnx.Param(lstm[hidden:-1])
         for layer, kernel, bias in (
             (self.cell.dense_h, lstm[:hidden], lstm[-1]),
@@ -71,11 +70,11 @@ class LookupNetwork(nnx.Module):
 
         def step(carry: tuple, now: Episode) -> tuple[tuple, jax.Array]:
             memory, previous = carry
-            seen = jax.nn.one_hot(now.inputs, self.input_size), jax.nn.one_hot(previous, self.output_size)
-            memory, hidden = self.cell(memory, jnp.concatenate(seen))
+            one_hots = jax.nn.one_hot(now.inputs, self.input_size), jax.nn.one_hot(previous, self.output_size)
+            memory, hidden = self.cell(memory, jnp.concatenate(one_hots))
             logits = self.output(nnx.sigmoid(self.sigmoid(hidden)))
-            said = now.targets if teacher else jnp.argmax(logits).astype(jnp.int32)
-            return (memory, jnp.where(now.targets == NO_TARGET, NO_TARGET, said)), logits
+            output = now.targets if teacher else jnp.argmax(logits).astype(jnp.int32)
+            return (memory, jnp.where(now.targets == NO_TARGET, NO_TARGET, output)), logits
 
         zeros = jnp.zeros(self.cell.hidden_features)
         return jax.lax.scan(step, ((zeros, zeros), jnp.int32(NO_TARGET)), episode)[1]

@@ -67,9 +67,8 @@ class EncoderDecoder(nnx.Module):
             attention = nnx.log_softmax(jnp.where(present, scores, -1e9))
             context = jnp.exp(attention) @ memory
             joined = jnp.concatenate([embedded, context])
-            carry, decoded = self.decoder(
-                carry, context * nnx.relu(self.focus(joined)) if self.focus else joined
-            )
+            inputs = joined if self.focus is None else context * nnx.relu(self.focus(joined))
+            carry, decoded = self.decoder(carry, inputs)
             return carry, (decoded, attention)
 
         outputs: tuple[Any, Any] = jax.lax.scan(decode, carry, self.target_embedding(previous))

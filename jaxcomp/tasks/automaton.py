@@ -25,34 +25,37 @@ class Registers(NamedTuple):
     next_table: jax.Array
     argument: jax.Array  # 3 bits
     position: jax.Array
-    said: jax.Array  # 2 bits
+    output_bits: jax.Array  # 2 bits
 
 
 def _append(bits: jax.Array, bit: jax.Array, wanted: jax.Array) -> jax.Array:
+    """`bits` with `bit` in its first empty place, if `wanted`."""
     return jnp.where(wanted & (jnp.arange(len(bits)) == jnp.sum(bits != EMPTY)), bit, bits)
 
 
 def _step(now: Registers, token: jax.Array, previous: jax.Array) -> Registers:
+    """The state after reading `token`, given the `previous` output."""
     letter, answering = token - len(SYMBOLS), now.position != EMPTY
     continued = Registers(
-        jnp.where((letter >= 0) & (now.table == EMPTY), letter, now.table),
-        jnp.where((letter >= 0) & (now.table != EMPTY), letter, now.next_table),
-        _append(now.argument, token, token < DOT),
-        now.position + (answering | (token == DOT)),
-        _append(now.said, previous, answering),
+        table=jnp.where((letter >= 0) & (now.table == EMPTY), letter, now.table),
+        next_table=jnp.where((letter >= 0) & (now.table != EMPTY), letter, now.next_table),
+        argument=_append(now.argument, token, token < DOT),
+        position=now.position + (answering | (token == DOT)),
+        output_bits=_append(now.output_bits, previous, answering),
     )
+    # After a table's third bit, its result becomes the argument of the next table.
     popped = Registers(
-        now.next_table,
-        jnp.int32(EMPTY),
-        jnp.append(now.said, previous),
-        jnp.where(now.next_table == EMPTY, EMPTY, 0),
-        jnp.full(2, EMPTY),
+        table=now.next_table,
+        next_table=jnp.int32(EMPTY),
+        argument=jnp.append(now.output_bits, previous),
+        position=jnp.where(now.next_table == EMPTY, EMPTY, 0),
+        output_bits=jnp.full(2, EMPTY),
     )
     return jax.tree.map(lambda a, b: jnp.where(now.position == 2, a, b), popped, continued)
 
 
 def previous_outputs(episode: Episode) -> jax.Array:
-    """The output before each step, `[T]`, if the episode's targets are what was said."""
+    """The output before each step, `[T]`, if the episode's targets are the outputs."""
     return jnp.append(NO_TARGET, episode.targets[:-1])
 
 

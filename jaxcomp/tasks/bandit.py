@@ -25,11 +25,12 @@ MOST_EVALUATION_VALUES = 10**11  # 400 GB in float32
 def combination(task: Task) -> jax.Array:
     """The task's place in `COMBINATIONS`."""
     linear, periodic, _ = task.means
-    return 2 * (linear[-1] > linear[0]) + (periodic[1::2].mean() > periodic[::2].mean())
+    rising, odd = linear[-1] > linear[0], periodic[1::2].mean() > periodic[::2].mean()
+    return 2 * rising + odd
 
 
 class Bandit(Episodic):
-    """`withhold` names combinations, joined by "+", that training never draws. Evaluation draws them all.
+    """A linear and a periodic sub-task, and then their composition.
 
     Metrics: `regret_1` and on, for each trial of the final sub-task, and the first of them for each
     combination, as in `regret_1_rising_even`. A trial or combination that evaluation never met is NaN.
@@ -38,17 +39,29 @@ class Bandit(Episodic):
     environment: ClassVar[type[CompositionalBandit]] = CompositionalBandit
 
     rule: str = static("additive")
+    """How the last sub-task composes the first two: "additive", "change-point" or a rule of your own."""
     curriculum: bool = static(True)
+    """Whether the linear and periodic sub-tasks are played before their composition."""
     arms: int = static(6, low=2, high=10_000_000)
+    """The number of arms."""
     trials: int = static(5, low=1, high=20_000)
+    """The number of trials in each sub-task."""
     withhold: str = static("none")
+    """The combinations that only evaluation draws, as in "rising-even+falling-odd", or "none"."""
     evaluation_episodes: int = static(2000, low=1, high=MOST_EVALUATION_EPISODES)
+    """How many episodes each evaluation plays."""
     discount: float = traced(1.0, low=0, high=1)
+    """The factor by which each step's delay lowers the value of a reward."""
     noise: float = traced(BanditParams.noise, low=0)
+    """The standard deviation of a reward around its arm's mean."""
     max_slope: float = traced(BanditParams.max_slope, low=0)
+    """The largest slope of the linear function, up or down, over arms that lie from -1 to 1."""
     min_intercept: float = traced(BanditParams.min_intercept)
+    """The lowest mean of the linear function over the arms."""
     max_intercept: float = traced(BanditParams.max_intercept)
+    """The highest mean of the linear function over the arms."""
     max_amplitude: float = traced(BanditParams.max_amplitude, low=0)
+    """The largest gap between the high and the low arms of the periodic function."""
 
     def make(self) -> tuple[CompositionalBandit, BanditParams]:
         env = self.environment(self.rule, self.curriculum, self.arms, self.trials)
@@ -96,26 +109,26 @@ class Bandit(Episodic):
             )
         return env.reset_env(key, params)
 
-    def chance(self, key: jax.Array) -> jax.Array:
+    def draw_noise(self, key: jax.Array) -> jax.Array:
         return jax.random.normal(key)
 
-    def step(self, chance: jax.Array, state: BanditState, action: jax.Array) -> Transition:
+    def step(self, noise: jax.Array, state: BanditState, action: jax.Array) -> Transition:
         # Not gymnax's `step`, which draws a whole new task on every trial in case it is the last.
         env, params = self.make()
-        observation, state, reward, terminated, info = env.pull(chance, state, action, params)
+        observation, state, reward, terminated, info = env.pull(noise, state, action, params)
         return Transition(observation, state, reward, terminated, jnp.bool_(False), info)
 
     def score(self, state: Any, transition: Transition) -> dict[str, jax.Array]:
         trial = jax.nn.one_hot(state.time - (self.horizon - self.trials), self.trials)
-        kind = jax.nn.one_hot(combination(state.task), len(COMBINATIONS))
-        return {"regret": trial * transition.info["regret"], "combination": kind * trial[0], "played": trial}
+        drawn = jax.nn.one_hot(combination(state.task), len(COMBINATIONS))
+        return {"regret": trial * transition.info["regret"], "combination": drawn * trial[0], "played": trial}
 
     def metrics(self, totals: dict[str, jax.Array]) -> Metrics:
-        regret, kind = totals["regret"], totals["combination"]
+        regret, drawn = totals["regret"], totals["combination"]
         played = totals.get("played", jnp.ones_like(regret))  # a subclass's `score` may not count them
         # 0 / 0 makes a mean over no episodes NaN. A regret of 0 would be a perfect score.
         by_trial = regret.sum(0) / played.sum(0)
-        by_combination = (regret[:, :1] * kind).sum(0) / kind.sum(0)
+        by_combination = (regret[:, :1] * drawn).sum(0) / drawn.sum(0)
         metrics = {f"regret_{trial + 1}": mean for trial, mean in enumerate(by_trial)}
         names = (f"regret_1_{name.replace('-', '_')}" for name in COMBINATIONS)
         return metrics | dict(zip(names, by_combination, strict=True))

@@ -123,7 +123,8 @@ class CompositionalBandit(environment.Environment[BanditState, BanditParams]):
 
     def subtask(self, time: Any) -> jax.Array:
         """Which row of `Task.means` trial `time` plays."""
-        return jnp.minimum(time // self.trials + (0 if self.curriculum else SUBTASKS - 1), SUBTASKS - 1)
+        first = 0 if self.curriculum else SUBTASKS - 1
+        return jnp.minimum(first + time // self.trials, SUBTASKS - 1)
 
     def observation(self, time: Any, cue: Any, action: Any, reward: Any) -> jax.Array:
         """What an agent sees before trial `time`, given the previous action (-1 for none) and raw reward.
@@ -137,7 +138,8 @@ class CompositionalBandit(environment.Environment[BanditState, BanditParams]):
         if self.curriculum:
             hot |= (slot == 2 + self.arms + self.subtask(time)) | (slot == 2 + self.arms + SUBTASKS + cue)
         scaled = jnp.where(action < 0, 0.0, (reward - REWARD_CENTRE) / REWARD_SCALE)
-        return jnp.where(slot == 0, scaled, jnp.where(slot == 1, time % self.trials / self.trials, hot))
+        progress = time % self.trials / self.trials
+        return jnp.where(slot == 0, scaled, jnp.where(slot == 1, progress, hot))
 
     def read(self, observation: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The cue, previous action and raw reward in an observation. A hidden cue reads as 0."""

@@ -18,7 +18,9 @@ FIXED = ("arms", "max_slope", "min_intercept", "max_intercept", "max_amplitude")
 
 def cue(rule: str, family: str) -> int:
     """The environment's cue for a family of the pool."""
-    return 0 if rule == "additive" else 1 + family.startswith(PERIODIC)
+    if rule == "additive":
+        return 0
+    return 2 if family.startswith(PERIODIC) else 1
 
 
 def tasks(functions: Path, rule: str) -> tuple[np.ndarray, np.ndarray]:
@@ -49,10 +51,12 @@ class PoolBandit(CompositionalBandit):
 
 
 class BanditPool(Bandit):
-    """`functions` is the path of the pool: a zip or a folder."""
+    """The bandit task, with each episode's functions drawn from the pool."""
 
     functions: Location = static("")
+    """The path of the zip or folder that holds the participants' reward functions."""
     noise: float = traced(NOISE, low=0)
+    """The standard deviation of a reward around its arm's mean."""
 
     def make(self) -> tuple[CompositionalBandit, BanditParams]:
         env = PoolBandit(Path(self.functions).expanduser(), self.rule, self.curriculum, self.trials)

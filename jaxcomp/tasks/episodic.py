@@ -33,6 +33,16 @@ class Transition(NamedTuple):
     info: dict[str, Any]
 
 
+class _Progress(NamedTuple):
+    """Where an evaluation episode has got to."""
+
+    done: jax.Array
+    time: Any
+    observation: jax.Array
+    state: Any
+    memory: Any
+
+
 def streams(keys: Keys) -> tuple[jax.Array, jax.Array]:
     """A run's keys for training episodes and for evaluation episodes, which so never coincide."""
     return jax.random.fold_in(keys.order, 0), jax.random.fold_in(keys.order, 1)
@@ -45,7 +55,19 @@ class Episodic(Config):
     """
 
     evaluation_episodes: int = static(256, low=1, high=MOST_EVALUATION_EPISODES)
+    """How many episodes each evaluation plays."""
     discount: float = traced(0.9, low=0, high=1)
+    """The factor by which each step's delay lowers the value of a reward."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A subclass may override or call `draw_noise` by its other name, `chance`."""
+        super().__init_subclass__(**kwargs)
+        if cls.draw_noise is cls.chance:
+            return
+        names = "draw_noise", "chance"
+        nearest = next(vars(base)[name] for base in cls.__mro__ for name in names if name in vars(base))
+        for name in names:
+            setattr(cls, name, nearest)
 
     def make(self) -> tuple[Any, Any]:
         """The environment and its parameters."""
@@ -75,13 +97,15 @@ class Episodic(Config):
         observation, state = env.reset(key, params)
         return flatten(observation_space(env, params), observation), state
 
-    def chance(self, key: jax.Array) -> jax.Array:
+    def draw_noise(self, key: jax.Array) -> jax.Array:
         """What `step` needs of its key. Learners draw this for many steps at once, which is faster."""
         return key
 
-    def step(self, chance: jax.Array, state: Any, action: jax.Array) -> Transition:
+    chance = draw_noise
+
+    def step(self, noise: jax.Array, state: Any, action: jax.Array) -> Transition:
         env, params = self.make()
-        result = episodic_wrappers.step(env, chance, state, action, params)
+        result = episodic_wrappers.step(env, noise, state, action, params)
         observation, state, reward, terminated, truncated, info = result
         observation = flatten(observation_space(env, params), observation)
         reward = jnp.asarray(reward, jnp.float32).reshape(())
@@ -99,20 +123,27 @@ class Episodic(Config):
         """The sums of `score` over one episode of an agent that starts with `memory`."""
         reset_key, steps_key = jax.random.split(key)
 
-        def step(time: Any, observation: jax.Array, state: Any, memory: Any) -> tuple:
-            agent_key, env_key = jax.random.split(jax.random.fold_in(steps_key, time))
-            memory, action = agent(agent_key, memory, observation)
-            after = self.step(self.chance(env_key), state, action)
-            over = after.terminated | after.truncated | (time + 1 >= self.horizon)
-            return over, (time + 1, after.observation, after.state, memory), self.score(state, after)
+        def step(now: _Progress) -> tuple[_Progress, dict[str, jax.Array]]:
+            agent_key, env_key = jax.random.split(jax.random.fold_in(steps_key, now.time))
+            memory, action = agent(agent_key, now.memory, now.observation)
+            after = self.step(self.draw_noise(env_key), now.state, action)
+            done = after.terminated | after.truncated | (now.time + 1 >= self.horizon)
+            score = self.score(now.state, after)
+            return _Progress(done, now.time + 1, after.observation, after.state, memory), score
 
-        def body(carry: tuple) -> tuple:
-            over, cursor, score = step(*carry[1])
-            return over, cursor, jax.tree.map(jnp.add, carry[2], score)
+        def running(carry: tuple) -> jax.Array:
+            now, _ = carry
+            return ~now.done
 
-        cursor = (0, *self.reset(reset_key, training=False), memory)
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, *cursor)[2])
-        return jax.lax.while_loop(lambda carry: ~carry[0], body, (jnp.bool_(False), cursor, zeros))[2]
+        def accumulate(carry: tuple) -> tuple:
+            now, totals = carry
+            now, score = step(now)
+            return now, jax.tree.map(jnp.add, totals, score)
+
+        start = _Progress(jnp.bool_(False), 0, *self.reset(reset_key, training=False), memory)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, start)[1])
+        _, totals = jax.lax.while_loop(running, accumulate, (start, zeros))
+        return totals
 
     def evaluate(self, key: jax.Array, agent: Agent, memory: Any) -> Metrics:
         keys = jax.random.split(key, self.evaluation_episodes)
@@ -127,8 +158,11 @@ class GymnaxTask(Episodic):
     """
 
     environment: str = static("")
+    """The environment's gymnax name, or "module:Class" for one of your own."""
     max_steps: int = static(0, low=0, high=2**31 - 1)
+    """The time limit of an episode, or 0 for the environment's own."""
     bootstrap: bool = static(True)
+    """Whether an episode's value goes on past the time limit, rather than truly ending there."""
 
     def make(self) -> tuple[Any, Any]:
         env = load(self.environment, **self._arguments())

@@ -41,7 +41,9 @@ class MachineTasks(Config):
     """The files in the folder `data`, one split each. Without `data`, splits drawn from `tables_seed`."""
 
     data: Location = static("")
+    """The folder of machine-tasks files, one for each split, or empty for generated splits."""
     tables_seed: int = static(0, low=0)
+    """The seed of the generated tables and splits, used when `data` is empty."""
 
     def check(self) -> None:
         self.items()
@@ -83,6 +85,7 @@ def generate(seed: int) -> dict[str, list[Item]]:
         return [item(chain, value) for chain in chains for value in rng.permutation(8)[:inputs]]
 
     def chains(depth: int, *new_tables: int) -> list[tuple[int, ...]]:
+        """Every chain of `depth` tables in which the number of new ones is among `new_tables`."""
         every = itertools.product(range(8), repeat=depth)
         return [chain for chain in every if sum(table in new for table in chain) in new_tables]
 

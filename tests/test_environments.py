@@ -1,9 +1,7 @@
 """Users' environments: wrappers, observation pytrees and constructors' arguments. Also limits on sizes."""
 
-import dataclasses
 import functools
 import itertools
-from pathlib import Path
 from typing import NamedTuple
 
 import gymnax
@@ -19,8 +17,6 @@ from gymnax.wrappers.purerl import GymnaxWrapper
 import jaxcomp
 from jaxcomp import GymnaxTask, Keys, UsageError, static, traced
 from jaxcomp.learners.a2c import A2C
-from jaxcomp.sweep.experiment import Experiment
-from jaxcomp.sweep.job import Job
 from jaxcomp.tasks.bandit import Bandit
 from jaxcomp.tasks.bandit_env import CompositionalBandit
 
@@ -387,8 +383,7 @@ def test_a_trial_that_was_never_played_has_no_regret():
     ],
     ids=str,
 )
-def test_a_size_past_its_limit_is_refused_before_any_tracing(experiment, settings, limit, monkeypatch):
+def test_a_size_past_its_limit_is_refused_before_tracing(experiment, settings, limit, monkeypatch, tmp_path):
     monkeypatch.setattr(jax, "eval_shape", lambda *_: pytest.fail("The learner was traced."))
-    experiment = Experiment.read(experiment)
     with pytest.raises(UsageError, match=limit):
-        Job(dataclasses.replace(experiment, settings=experiment.settings | settings), Path("out")).prepare()
+        jaxcomp.sweep(experiment, tmp_path / "out", settings=settings)

@@ -1,7 +1,7 @@
 """Train an encoder-decoder on machine-tasks splits, with optional guidance of its attention."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import optax
 from flax import nnx
 
 from jaxcomp.errors import UsageError
+from jaxcomp.learners import optimisers
 from jaxcomp.models.seq2seq import Cell, EncoderDecoder
 from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks.machine_tasks import END, PAD, MachineTasks, Sentences
@@ -22,21 +23,27 @@ class State(NamedTuple):
 
 
 class Seq2Seq(Learner):
-    """AdamW on the `train` split, at a rate that falls linearly to zero.
-
-    A step is one batch; `guidance_weight` weighs the loss on attention.
-    """
+    """AdamW on the `train` split, at a rate that falls linearly to zero. A step is one batch."""
 
     task: MachineTasks = part("machine-tasks")
     cell: Cell = static("gru")
+    """The recurrent cell of the encoder and the decoder."""
     embedding_size: int = static(16, low=1, high=4096)
+    """The length of each token's embedding."""
     hidden_size: int = static(128, low=1, high=4096)
+    """The number of units in the encoder and in the decoder."""
     full_focus: bool = static(False)
+    """Whether the attended context gates the decoder's input, instead of being joined to it."""
     epochs: int = static(100, low=0, high=100_000)
+    """How many passes a run makes over the training split."""
     batch_size: int = static(8, low=1, high=4096)
+    """How many items make one update."""
     learning_rate: float = traced(1e-3, low=0)
+    """Adam's first learning rate, which falls linearly to zero over the run."""
     weight_decay: float = traced(0.0, low=0)
+    """The decoupled weight decay of all parameters, as in `optax.adamw`."""
     guidance_weight: float = traced(0.0, low=0)
+    """The weight of the loss that tells attention where to look."""
 
     def check(self) -> None:
         for item in self.task.items()["train"]:
@@ -53,8 +60,10 @@ class Seq2Seq(Learner):
 
     @property
     def optimiser(self) -> optax.GradientTransformation:
-        rate = optax.linear_schedule(self.learning_rate, 0, self.steps)
-        return optax.adamw(rate, weight_decay=self.weight_decay)
+        def rate(step: Any) -> jax.Array:
+            return self.learning_rate * optimisers.annealing(step, self.steps, fraction=1.0)
+
+        return optimisers.adam(rate, weight_decay=self.weight_decay)
 
     def network(self, key: jax.Array) -> EncoderDecoder:
         corpus = self.task.corpus()
@@ -95,8 +104,8 @@ class Seq2Seq(Learner):
             shuffled = jax.random.permutation(jax.random.fold_in(state.order, epoch), size)
             rows = shuffled[(batch * self.batch_size + jnp.arange(self.batch_size)) % size]
             gradients = jax.grad(self.loss)(state.params, jax.tree.map(lambda column: column[rows], data))
-            updates, moments = self.optimiser.update(gradients, state.moments, state.params)
-            return State(optax.apply_updates(state.params, updates), moments, state.order, state.step + 1)
+            params, moments = optimisers.descend(self.optimiser, state.params, gradients, state.moments)
+            return State(params, moments, state.order, state.step + 1)
 
         return jax.lax.fori_loop(0, steps, update, state)
 

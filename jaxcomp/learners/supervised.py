@@ -1,6 +1,8 @@
 """Supervised learning of a token task by the lookup paper's network, with Adam."""
 
+import functools
 import warnings
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
@@ -9,13 +11,13 @@ import numpy as np
 import optax
 
 from jaxcomp.errors import KernelUnavailable, UsageError
+from jaxcomp.learners import optimisers
+from jaxcomp.learners.overrides import require_stock_training
 from jaxcomp.models import lookup_passes
 from jaxcomp.models.lookup import LookupNetwork, Weights, initial_weights
 from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks.tokens import Episode, TokenTask, check_tokens, join
 
-B1, B2, EPSILON = 0.9, 0.999, 1e-8
-ADAM = optax.scale_by_adam(B1, B2, EPSILON)
 PRECISIONS = {"float32": "float32", "tf32": "tensorfloat32"}
 BLOCK = 128  # episodes drawn at once
 
@@ -38,23 +40,27 @@ class Supervised(Learner):
 
     task: TokenTask = part("lookup")
     hidden_size: int = static(60, low=1, high=2048)
+    """The number of units in the LSTM."""
     sigmoid_size: int = static(10, low=1, high=2048)
+    """The number of units in the sigmoid layer between the LSTM and the output."""
     learning_rate: float = traced(1e-3, low=0)
+    """Adam's learning rate, before annealing."""
     anneal_fraction: float = traced(0.0, low=0, high=1)
-    """The rate falls linearly to zero over this last fraction of the run. 0 keeps it constant."""
+    """The rate falls linearly to zero over this last fraction of the run, and 0 keeps it constant."""
     weight_decay: float = traced(0.0, low=0)
-    """Decoupled, as in `optax.adamw`, on all parameters."""
+    """The decoupled weight decay of all parameters, as in `optax.adamw`."""
     weight_decay_from: int = traced(0, low=0, high=2**31 - 1)
     """The first episode with weight decay."""
     batch_size: int = static(1, low=1, high=65_536)
+    """How many episodes make one update."""
     feedback: Literal["teacher", "own"] = static("teacher")
-    """Which previous output the network sees in training. Evaluation always feeds it its own."""
+    """Which previous output the network sees in training, while evaluation always feeds it its own."""
     stop_at_error: bool = static(False)
     """End a training episode with its first wrong output."""
     staleness: int = static(1, low=1, high=10**9)
     """Take gradients from a copy of the weights that is refreshed every this many episodes."""
     precision: Literal["float32", "tf32"] = static("float32")
-    """Of matrix products on accelerators."""
+    """The precision of matrix products on accelerators."""
 
     def check(self) -> None:
         name = type(self.task).__name__
@@ -77,7 +83,8 @@ class Supervised(Learner):
         sizes = self.task.input_size, self.task.output_size, self.hidden_size, self.sigmoid_size
         weights = initial_weights(keys.init, *sizes)
         stale = weights if self.staleness > 1 else None
-        return TrainState(weights, ADAM.init(weights), stale, keys.order, jnp.int32(0), jnp.float32(0))
+        moments = optimisers.moments_only(optimisers.adam(self.learning_rate)).init(weights)
+        return TrainState(weights, moments, stale, keys.order, jnp.int32(0), jnp.float32(0))
 
     def episode_shape(self) -> Episode:
         key, index = jax.ShapeDtypeStruct((2,), jnp.uint32), jax.ShapeDtypeStruct((), jnp.int32)
@@ -90,9 +97,8 @@ class Supervised(Learner):
 
     def schedule(self, episode: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The learning rate and the weight decay of the update that starts at `episode`."""
-        left = (self.steps - episode) / jnp.maximum(self.anneal_fraction * self.steps, 1)
-        factor = jnp.where(self.anneal_fraction > 0, jnp.clip(left, 0, 1), 1)
-        return self.learning_rate * factor, jnp.where(episode >= self.weight_decay_from, self.weight_decay, 0)
+        rate = self.learning_rate * optimisers.annealing(episode, self.steps, self.anneal_fraction)
+        return rate, jnp.where(episode >= self.weight_decay_from, self.weight_decay, 0)
 
     def update(self, state: TrainState, episodes: Episode) -> TrainState:
         """One step of Adam on a batch of episodes."""
@@ -100,12 +106,13 @@ class Supervised(Learner):
         if stale is not None:
             refresh = episode % self.staleness < self.batch_size
             stale = optax.tree.where(refresh, state.weights, stale)
+        weights = state.weights if stale is None else stale
         loss, gradient = lookup_passes.loss_and_gradient(
-            stale or state.weights, episodes, self.feedback == "teacher", self.stop_at_error
+            weights, episodes, self.feedback == "teacher", self.stop_at_error
         )
         rate, decay = self.schedule(episode)
-        direction, adam = ADAM.update(gradient, state.adam)
-        weights = jax.tree.map(lambda w, d: w - rate * (d + decay * w), state.weights, direction)
+        optimiser = optimisers.moments_only(optimisers.adam(rate, weight_decay=decay))
+        weights, adam = optimisers.descend(optimiser, state.weights, gradient, state.adam)
         return state._replace(weights=weights, adam=adam, stale=stale, loss=loss)
 
     def train(self, state: TrainState, steps: jax.Array) -> TrainState:
@@ -144,8 +151,21 @@ class Supervised(Learner):
     def fused(self, platform: str, requested: bool) -> Kernel:
         from jaxcomp.learners import supervised_cuda, supervised_fused  # they import this module
 
+        require_stock_training(self, Supervised)
+        # Other initial values train as well on the kernel, but other shapes do not.
+        if _layout(self.init) != _layout(functools.partial(Supervised.init, self)):
+            raise KernelUnavailable(
+                f"{type(self).__name__} overrides `init` with a state that the fused kernel cannot hold"
+            )
         if platform == "cpu":
             return supervised_fused.cpu_kernel(self)
         if platform == "gpu":
             return supervised_cuda.gpu_kernel(self, requested)
         raise KernelUnavailable(f"the supervised learner has no fused kernel for a {platform.upper()}")
+
+
+def _layout(init: Callable[[Keys], Any]) -> tuple:
+    """The structure, shapes and types of the state that `init` makes."""
+    key = jnp.zeros(2, jnp.uint32)
+    leaves, structure = jax.tree.flatten(jax.eval_shape(lambda keys: init(keys), Keys(key, key)))
+    return structure, [(leaf.shape, leaf.dtype) for leaf in leaves]

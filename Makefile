@@ -29,6 +29,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 bench: $(READY)
 	$(BIN)/jaxcomp bench
@@ -40,7 +41,7 @@ scale-check: $(READY)
 	$(BIN)/python benchmarks/scale_check.py
 
 test-slurm: $(READY)
-	$(BIN)/pytest -m slurm tests/test_slurm.py
+	$(BIN)/pytest -m slurm tests/sweeps/test_slurm.py
 
 cuda-check: $(READY)
 	$(BIN)/python benchmarks/cuda_check.py

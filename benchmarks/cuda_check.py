@@ -12,9 +12,9 @@ from pathlib import Path
 
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.kernels import build, cuda
-from jaxcomp.learners import supervised_fused
-from jaxcomp.sweep.experiment import Experiment
-from jaxcomp.sweep.schema import Schema
+from jaxcomp.learners.supervised import fused
+from jaxcomp.sweeps.experiment import Experiment
+from jaxcomp.sweeps.schema import Schema
 
 ROOT = Path(__file__).resolve().parents[1]
 CAPABILITIES = 80, 89, 90
@@ -31,7 +31,7 @@ def settings() -> dict[str, dict[str, float]]:
     """The kernel's constants at the paper's size, with and without a stale copy of the weights."""
     schema = Schema({"learner": "supervised"})
     chosen = {"lookup-search": Experiment.read("lookup-search").settings, "defaults": {}}
-    return {name: supervised_fused.constants(schema.build(values)) for name, values in chosen.items()}
+    return {name: fused.constants(schema.build(values)) for name, values in chosen.items()}
 
 
 def resources(constants: dict[str, float], capability: int, cubin: Path) -> str:
@@ -90,7 +90,11 @@ def compile_all() -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--compile-only", action="store_true", help="leave out the emulated tests")
-    files = () if parser.parse_args().compile_only else ("tests/test_cuda.py", "tests/cuda_slow.py")
+    files = (
+        ()
+        if parser.parse_args().compile_only
+        else ("tests/kernels/test_cuda.py", "tests/kernels/cuda_slow.py")
+    )
     try:
         cuda.compiler()
         tests = [

@@ -15,14 +15,16 @@ from unittest import mock
 import jax
 import numpy as np
 
-from jaxcomp.analysis import stats
-from jaxcomp.bench import bandit, harness, lookup
+from jaxcomp.bench import harness
+from jaxcomp.bench.bandit import cases as bandit
+from jaxcomp.bench.lookup import cases as lookup
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.kernels import build, cuda
-from jaxcomp.learners import supervised_cuda, supervised_fused
-from jaxcomp.learners.supervised import Supervised
-from jaxcomp.sweep import devices
-from jaxcomp.sweep.engine import Engine
+from jaxcomp.learners.supervised import fused, gpu
+from jaxcomp.learners.supervised.learner import Supervised
+from jaxcomp.reports import stats
+from jaxcomp.sweeps import devices
+from jaxcomp.sweeps.engine import Engine
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 import cuda_shim
@@ -35,7 +37,7 @@ STALE = {"feedback": "own", "staleness": 40}  # as in lookup-search
 
 def matches_flax(learner: Supervised) -> str:
     short = learner.replace(task=learner.task.replace(atomic_episodes=10, mixed_episodes=10))
-    error = assert_matches_flax(supervised_cuda.load(short, jax.local_devices()), short)
+    error = assert_matches_flax(gpu.load(short, jax.local_devices()), short)
     return f"largest difference in a weight {error:.1e}"
 
 
@@ -61,10 +63,10 @@ def sanitize(learner: Supervised, rehearsal: bool) -> str:
     tool = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=beside_nvcc)
     if not (tool or rehearsal):
         return "skipped, as it is not installed"
-    capability = 90 if rehearsal else supervised_cuda.capability(jax.local_devices())
+    capability = 90 if rehearsal else gpu.capability(jax.local_devices())
     with tempfile.TemporaryDirectory() as folder:
         program = f"{folder}/drive"
-        command = cuda.command(supervised_fused.constants(learner), capability)
+        command = cuda.command(fused.constants(learner), capability)
         build.run(
             *command, "-lineinfo", f"-I{build.SOURCES}", "-x", "cu", str(cuda_shim.DRIVER), "-o", program
         )
@@ -145,8 +147,8 @@ def rehearse() -> None:
     """Put the emulated kernel in the card's place, and tiny networks in the papers'."""
     print("REHEARSAL on the CPU with the emulated kernel and tiny networks. The speeds mean nothing.")
     jax.config.update("jax_platforms", "cpu")
-    supervised_cuda.load = cuda_shim.load
-    Supervised.fused = lambda learner, platform, requested: supervised_cuda.gpu_kernel(learner, requested)
+    gpu.load = cuda_shim.load
+    Supervised.fused = lambda learner, platform, requested: gpu.gpu_kernel(learner, requested)
     lookup.LEARNER = lookup.LEARNER.replace(hidden_size=6, sigmoid_size=3)
     bandit.LEARNER = bandit.LEARNER.replace(hidden_size=4)
 

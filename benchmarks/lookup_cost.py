@@ -14,9 +14,9 @@ import numpy as np
 from jax.extend.backend import get_backend
 from jaxlib import _hlo, _jax  # JAX has no public way to analyse a part of a program
 
-from jaxcomp.bench.lookup import LEARNER
-from jaxcomp.bench.lookup_plain import flax_trainer
-from jaxcomp.learners.supervised import TrainState
+from jaxcomp.bench.lookup.cases import LEARNER
+from jaxcomp.bench.lookup.plain import flax_trainer
+from jaxcomp.learners.supervised.learner import TrainState
 from jaxcomp.protocol import Keys
 
 RUNS = 64

@@ -32,7 +32,9 @@ SETTINGS = {
 
 # Each sweep is a new process, forked from one that has only done the imports.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["__main__", "jaxcomp.sweep.execute", "jaxcomp.learners.supervised"])
+PROCESSES.set_forkserver_preload(
+    ["__main__", "jaxcomp.sweeps.execute", "jaxcomp.learners.supervised.learner"]
+)
 
 
 def sweep(out: Path, chunk: int) -> None:

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jaxcomp.errors import SweepError, UsageError
-from jaxcomp.sweep import sweep
+from jaxcomp.sweeps import sweep
 
 if TYPE_CHECKING:
     from jaxcomp.protocol import Keys, Learner, static, traced
-    from jaxcomp.sweep.results import load, load_curves
-    from jaxcomp.sweep.weights import restore
-    from jaxcomp.tasks.episodic import GymnaxTask
+    from jaxcomp.sweeps.results import load, load_curves
+    from jaxcomp.sweeps.weights import restore
+    from jaxcomp.tasks.episodic.task import GymnaxTask
     from jaxcomp.tasks.tokens import Episode, TokenTask
 
 __all__ = [
@@ -32,13 +32,13 @@ __all__ = [
 # Imported on first use, so that `--help`, `status` and `results` never wait for JAX.
 _HOMES = {
     "Episode": "tasks.tokens",
-    "GymnaxTask": "tasks.episodic",
+    "GymnaxTask": "tasks.episodic.task",
     "Keys": "protocol",
     "Learner": "protocol",
     "TokenTask": "tasks.tokens",
-    "load": "sweep.results",
-    "load_curves": "sweep.results",
-    "restore": "sweep.weights",
+    "load": "sweeps.results",
+    "load_curves": "sweeps.results",
+    "restore": "sweeps.weights",
     "static": "protocol",
     "traced": "protocol",
 }

@@ -11,8 +11,8 @@ import typer
 from typer import Argument, Option
 
 from jaxcomp.errors import SweepError, UsageError
-from jaxcomp.humans.cli import app as humans
-from jaxcomp.sweep.experiment import Experiment, built_in
+from jaxcomp.studies.bandits.people.cli import app as humans
+from jaxcomp.sweeps.experiment import Experiment, built_in
 
 app = typer.Typer(
     help="Train thousands of small recurrent learners at once.",
@@ -64,7 +64,7 @@ def list_experiments(
 ) -> None:
     """List the experiments, or the settings of one."""
     if name:
-        from jaxcomp.sweep.listing import describe
+        from jaxcomp.sweeps.listing import describe
 
         print(describe(Experiment.read(name)))
         return
@@ -100,11 +100,11 @@ def run(
     if not (share := re.fullmatch(r"(\d+)/(\d+)", shard)):
         raise UsageError(f"--shard takes I/N, such as 0/4, not '{shard}'.")
 
-    from jaxcomp.sweep import slurm as cluster
-    from jaxcomp.sweep.execute import execute
-    from jaxcomp.sweep.forecast import forecast
-    from jaxcomp.sweep.job import Job
-    from jaxcomp.sweep.results import summary
+    from jaxcomp.sweeps import slurm as cluster
+    from jaxcomp.sweeps.execute import execute
+    from jaxcomp.sweeps.forecast import forecast
+    from jaxcomp.sweeps.job import Job
+    from jaxcomp.sweeps.results import summary
 
     job = Job(chosen, out, kernel, chunk, (int(share[1]), int(share[2])))
     if dry_run:
@@ -123,7 +123,7 @@ def run(
 @app.command()
 def status(folder: Sweep) -> None:
     """Show which runs are done, running, failed and missing."""
-    from jaxcomp.sweep.status import status
+    from jaxcomp.sweeps.status import status
 
     print(status(folder))
 
@@ -131,7 +131,7 @@ def status(folder: Sweep) -> None:
 @app.command()
 def results(folder: Sweep, csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False) -> None:
     """Print one row for each finished run."""
-    from jaxcomp.sweep.results import load
+    from jaxcomp.sweeps.results import load
     from jaxcomp.tables import write_csv
 
     frame = load(folder)
@@ -145,7 +145,7 @@ def results(folder: Sweep, csv: Annotated[bool, Option("--csv", help="Print CSV.
 @app.command()
 def report(folder: Sweep) -> None:
     """Write an HTML report of a sweep, finished or not, into its folder."""
-    from jaxcomp.analysis.overview import report
+    from jaxcomp.reports.overview import report
 
     print(report(folder))
 
@@ -160,7 +160,7 @@ def reproduce(
     slurm: Slurm = None,
 ) -> None:
     """Run the experiments of both papers, and report on their claims."""
-    from jaxcomp.reproduce import reproduce
+    from jaxcomp.studies.reproduce import reproduce
 
     if page := reproduce(out, scale, human_data, _pairs("--slurm", slurm)):
         print(page)

@@ -7,7 +7,7 @@ from walk import WALK
 
 import jaxcomp
 from jaxcomp import cli
-from jaxcomp.sweep import devices
+from jaxcomp.sweeps import devices
 
 # Tests share kernels and compiled programs with each other, and leave the user's cache alone.
 os.environ.setdefault("JAXCOMP_CACHE", str(Path(__file__).resolve().parents[1] / "build" / "test-cache"))

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxcomp.learners.supervised import Supervised
-from jaxcomp.models.lookup import LookupNetwork
+from jaxcomp.learners.supervised.learner import Supervised
+from jaxcomp.models.lookup.network import LookupNetwork
 from jaxcomp.protocol import Keys
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from jaxcomp import cli
-from jaxcomp.sweep import execute, forecast, results, slurm
-from jaxcomp.sweep.experiment import SCALES, Experiment, built_in
-from jaxcomp.sweep.job import Job
+from jaxcomp.sweeps import execute, forecast, results, slurm
+from jaxcomp.sweeps.experiment import SCALES, Experiment, built_in
+from jaxcomp.sweeps.job import Job
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -10,13 +10,13 @@ import pytest
 from walk import WALK
 
 import jaxcomp
-from jaxcomp.analysis import stats
-from jaxcomp.analysis.overview import report
-from jaxcomp.analysis.sections import Claim
-from jaxcomp.sweep import checkpoints
-from jaxcomp.sweep.experiment import Experiment
-from jaxcomp.sweep.job import Job
-from jaxcomp.sweep.store import Folder
+from jaxcomp.reports import stats
+from jaxcomp.reports.overview import report
+from jaxcomp.reports.sections import Claim
+from jaxcomp.sweeps import checkpoints
+from jaxcomp.sweeps.experiment import Experiment
+from jaxcomp.sweeps.job import Job
+from jaxcomp.sweeps.store import Folder
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from jaxcomp.errors import UsageError
-from jaxcomp.sweep.experiment import Experiment
+from jaxcomp.sweeps.experiment import Experiment
 from jaxcomp.text import read_text
 
 # Statistical detection misreads or refuses most of these in one encoding or another.

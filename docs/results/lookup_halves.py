@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import jaxcomp
-from jaxcomp.analysis.stats import mean
+from jaxcomp.reports.stats import mean
 from jaxcomp.tasks.lookup import Lookup
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxcomp.analysis import lookup, lookup_beyond, lookup_figures
-from jaxcomp.analysis.lookup_runs import HELDOUT, means, percent, reruns, spread, spread_by
-from jaxcomp.analysis.stats import share, variance_share
+from jaxcomp.reports.stats import share, variance_share
+from jaxcomp.studies.lookup import beyond, figures
+from jaxcomp.studies.lookup import section as lookup
+from jaxcomp.studies.lookup.runs import HELDOUT, means, percent, reruns, spread, spread_by
 
 HERE = Path(__file__).parent
 
@@ -82,15 +83,14 @@ def choices() -> pd.DataFrame:
 
 def questions() -> pd.DataFrame:
     found = {
-        label: spread_by(read(f"lookup-{name}"), ["weight_decay"])
-        for name, label in lookup_beyond.QUESTIONS.items()
+        label: spread_by(read(f"lookup-{name}"), ["weight_decay"]) for name, label in beyond.QUESTIONS.items()
     }
     return pd.concat(found, names=["Question"]).reset_index("Question")
 
 
 def machine_tasks() -> pd.DataFrame:
     runs = {(model, "gru"): read(f"machine-tasks-{model}-gru") for model in ("baseline", "guided")}
-    return lookup_beyond.machine_tasks_table(runs)
+    return beyond.machine_tasks_table(runs)
 
 
 def markdown(frame: pd.DataFrame) -> str:
@@ -126,4 +126,4 @@ if __name__ == "__main__":
             "With weight decay": read("lookup-regularised"),
         }
         heldout = {name: each[HELDOUT].to_numpy() for name, each in runs.items()}
-        lookup_figures.histograms(heldout).savefig(HERE.parent / "figures" / "composition.png", dpi=100)
+        figures.histograms(heldout).savefig(HERE.parent / "figures" / "composition.png", dpi=100)

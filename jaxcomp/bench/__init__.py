@@ -5,7 +5,7 @@ import sys
 from jaxcomp.bench.harness import benchmark
 from jaxcomp.errors import UsageError, unknown
 
-STUDIES = "lookup", "bandit"  # each is a module here with `TITLE` and `cases(place)`
+STUDIES = "lookup", "bandit"  # each is a folder here, whose `cases.py` has `TITLE` and `cases(place)`
 
 
 def main(study: str = "all", seconds: float = 2.5) -> None:
@@ -16,4 +16,4 @@ def main(study: str = "all", seconds: float = 2.5) -> None:
         raise UsageError(f"Each row needs between 0 and 3600 seconds, not {seconds}.")
     for name in STUDIES if study == "all" else (study,):
         print(f"Timing {name}. Other work on this machine will spoil the figures.", file=sys.stderr)
-        print(benchmark(f"{__name__}.{name}", seconds), end="\n\n", flush=True)
+        print(benchmark(f"{__name__}.{name}.cases", seconds), end="\n\n", flush=True)

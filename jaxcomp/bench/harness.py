@@ -15,11 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcomp.analysis import stats
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.protocol import Learner
-from jaxcomp.sweep import devices
-from jaxcomp.sweep.engine import Engine
+from jaxcomp.reports import stats
+from jaxcomp.sweeps import devices
+from jaxcomp.sweeps.engine import Engine
 
 Place = Literal["one core", "all cores", "accelerator"]
 Advance = Callable[[int], object]  # trains every run for that many steps, and waits for the result

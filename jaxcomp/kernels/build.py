@@ -4,12 +4,13 @@ import ctypes
 import functools
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import jax
@@ -58,6 +59,14 @@ def own_runtime(compiler: Sequence[str]) -> list[str]:
     return ["-static-libstdc++", "-Wl,--exclude-libs,ALL"] if found and sys.platform == "linux" else []
 
 
+def with_headers(source: Path) -> Iterator[Path]:
+    """The source, and each header of ours that it includes, directly or not."""
+    yield source
+    for name in re.findall(r'^#include "(.+)"', source.read_text("utf-8"), re.MULTILINE):
+        if (header := source.parent / name).is_file():
+            yield from with_headers(header)
+
+
 def build(source: Path, command: Sequence[str], fingerprint: str) -> Path:
     """The shared library that `command` makes of `source`, compiled unless the cache has it.
 
@@ -65,7 +74,7 @@ def build(source: Path, command: Sequence[str], fingerprint: str) -> Path:
     features: the unlike nodes of a cluster share one home folder.
     """
     digest = hashlib.sha256(repr((list(command), fingerprint, jaxlib.__version__)).encode())
-    for path in (source, *sorted(source.parent.glob("*.h")), *sorted(source.parent.glob("*.cuh"))):
+    for path in with_headers(source):
         digest.update(path.read_bytes())
     cache, recipe = cache_folder(), f"{source.stem}-{digest.hexdigest()[:24]}"
     try:

@@ -18,4 +18,4 @@ def library(constants: Mapping[str, float], target: Sequence[str] = (NATIVE,)) -
     macros = build.run(*compiler, *target, "-dM", "-E", "-x", "c++", os.devnull)
     fingerprint = repr((sorted(macros.splitlines()), platform.libc_ver()))
     command = [*compiler, *FLAGS, *build.own_runtime(compiler), *target, *build.defines(constants)]
-    return build.build(build.SOURCES / "lstm_cpu.cc", command, fingerprint)
+    return build.build(build.SOURCES / "lookup" / "lstm_cpu.cc", command, fingerprint)

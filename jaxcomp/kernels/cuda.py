@@ -7,7 +7,7 @@ from pathlib import Path
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.kernels import build
 
-SOURCE = build.SOURCES / "cuda_lstm.cu"
+SOURCE = build.SOURCES / "lookup" / "cuda" / "lstm.cu"
 FLAGS = "-std=c++17", "-O3", "--use_fast_math"
 # The shared memory that one block may have, by compute capability. Newer cards all have at least 99 KiB.
 SHARED_KIB = {70: 96, 72: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}

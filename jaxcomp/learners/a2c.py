@@ -12,7 +12,7 @@ from jaxcomp.learners import optimisers
 from jaxcomp.models.actor_critic import Activations, ActorCritic
 from jaxcomp.models.lstm import Memory
 from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
-from jaxcomp.tasks.episodic import Episodic, streams
+from jaxcomp.tasks.episodic.task import Episodic, streams
 
 Weights = dict[str, Any]
 INT32_MAX = 2**31 - 1

@@ -12,7 +12,7 @@ from jaxcomp.errors import UsageError
 from jaxcomp.learners import optimisers
 from jaxcomp.models.seq2seq import Cell, EncoderDecoder
 from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
-from jaxcomp.tasks.machine_tasks import END, PAD, MachineTasks, Sentences
+from jaxcomp.tasks.machine_tasks.task import END, PAD, MachineTasks, Sentences
 
 
 class State(NamedTuple):

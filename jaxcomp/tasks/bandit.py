@@ -15,7 +15,7 @@ from jaxcomp.tasks.bandit_env import (
     CompositionalBandit,
     Task,
 )
-from jaxcomp.tasks.episodic import MOST_EVALUATION_EPISODES, Episodic, Transition
+from jaxcomp.tasks.episodic.task import MOST_EVALUATION_EPISODES, Episodic, Transition
 
 # The linear function's direction, and the arms on which the periodic function is high.
 COMBINATIONS = ("falling-even", "falling-odd", "rising-even", "rising-odd")

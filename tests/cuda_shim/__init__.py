@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from jaxcomp.kernels import build, cuda
-from jaxcomp.learners import supervised_fused
+from jaxcomp.learners.supervised import fused
 
 FOLDER = Path(__file__).parent
 DRIVER = FOLDER / "drive.cc"
@@ -14,15 +14,15 @@ FLAGS = "-std=c++17", "-O1", "-pthread", "-fno-strict-aliasing", f"-I{FOLDER}", 
 
 def _build(source, flags, constants, capability):
     compiler = build.find_compiler("CXX", "g++", "clang++", "c++")
-    headers = sorted([*FOLDER.glob("*.h"), *build.SOURCES.glob("*.h"), *build.SOURCES.glob("*.cuh")])
+    headers = [*sorted(FOLDER.glob("*.h")), *build.with_headers(cuda.SOURCE)]
     fingerprint = repr([build.run(*compiler, "--version"), *(path.read_text() for path in headers)])
     return build.build(source, [*compiler, *FLAGS, *flags, *cuda.defines(constants, capability)], fingerprint)
 
 
 def load(learner, devices=(), capability=90):
-    """A stand-in for `supervised_cuda.load`: the same handler, registered for the CPU."""
+    """A stand-in for `gpu.load`: the same handler, registered for the CPU."""
     flags = "-shared", "-fPIC", "-x", "c++"
-    return build.register(_build(cuda.SOURCE, flags, supervised_fused.constants(learner), capability), "cpu")
+    return build.register(_build(cuda.SOURCE, flags, fused.constants(learner), capability), "cpu")
 
 
 def sanitize(constants, capability, sanitizers, **environment):
@@ -37,5 +37,5 @@ def sanitize(constants, capability, sanitizers, **environment):
 
 def barriers():
     """The lines of the kernel that hold a barrier."""
-    lines = (build.SOURCES / "cuda_lstm.cuh").read_text().splitlines()
+    lines = cuda.SOURCE.with_suffix(".cuh").read_text().splitlines()
     return [number for number, line in enumerate(lines, 1) if "__syncthreads()" in line]

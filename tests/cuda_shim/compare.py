@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from lookup_reference import assert_same, pick, reference, stack, start
 
-from jaxcomp.learners import supervised_fused
+from jaxcomp.learners.supervised import fused
 
 UPDATES, TOLERANCE = 20, 1e-5
 
@@ -14,7 +14,7 @@ UPDATES, TOLERANCE = 20, 1e-5
 def assert_matches_flax(target, learner):
     """Train a run in three launches, beside one given no steps. Returns the largest error of a weight."""
     first = jax.jit(start)(learner)
-    train = jax.jit(functools.partial(supervised_fused.train, target, block=8))
+    train = jax.jit(functools.partial(fused.train, target, block=8))
     end = train(stack(learner, learner), stack(first, first), np.array([0, UPDATES]))
     assert_same(pick(end, 0), first)
     with jax.default_matmul_precision("float32"):

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <random>
 
-#include "cuda_lstm.cuh"
+#include "lookup/cuda/lstm.cuh"
 
 namespace {
 

@@ -1,1 +1,0 @@
-"""Statistics, figures and reports: reads results, never trains."""

@@ -1,0 +1,168 @@
+// A weight matrix with its Adam moments, and the three products that training needs, in register tiles.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <type_traits>
+
+#include "call.h"
+#include "../common/simd.h"
+
+namespace {
+
+#if defined(__AVX512F__) || defined(__aarch64__) || LANES == 16
+constexpr int kSums = 24;  // running sums that fit in registers beside the operands
+#else
+constexpr int kSums = 12;
+#endif
+
+// Calls body(start, size) on near-equal tiles that cover `count`. The size is a compile-time constant.
+template <int count, int most, typename Body>
+INLINE void tiles(Body body, bool reverse = false) {
+  constexpr int n = (count + most - 1) / most, size = count / n, larger = count % n;
+  for (int step = 0; step < n; ++step) {
+    const int i = reverse ? n - 1 - step : step;
+    if (i < larger) {
+      body(i * (size + 1), std::integral_constant<int, size + (larger > 0)>{});
+    } else {
+      body(i * size + larger, std::integral_constant<int, size>{});
+    }
+  }
+}
+#define TILE(start, size) \
+  [&]<int size>(int start, std::integral_constant<int, size>) __attribute__((always_inline))
+
+// The backward pass scales the gradient by this, which saves Adam a product on every weight.
+const float kGradientScale = std::sqrt(1 - B2);
+
+// One update's rates. The first two are doubled to match `twice_root_plus`.
+struct Update {
+  Vec step, epsilon;
+  float decay;
+
+  static Update of(const Rates& rates) { return {splat(2 * rates.step), splat(2 * rates.epsilon), rates.decay}; }
+};
+
+template <int Rows, int Width>
+struct Matrix {
+  static constexpr int kRows = Rows;
+  alignas(64) Vec state[3 * Rows][Width];  // the weights, then Adam's two moments
+  alignas(64) Vec stale[STALENESS > 1 ? Rows : 1][Width];
+
+  // The weights that the forward and backward passes use.
+  INLINE const Vec* row(int r) const { return STALENESS > 1 ? stale[r] : state[r]; }
+
+  void refresh() { std::memcpy(stale, state, sizeof stale); }
+
+  // out[e] = the sum over the first K rows k of x[k] * row(k), for G episodes whose x lie X vectors apart.
+  template <int K, int X = 0, int G>
+  INLINE void combine(const Vec* x, Vec (&out)[G][Width], bool reverse = false) const {
+    tiles<Width, kSums / G>(TILE(column, n) {
+      Vec sum[G][n] = {};
+      const int start = reverse ? K - 1 : 0, stride = reverse ? -1 : 1;
+      const Vec* w = row(start) + column;
+      const float* scalars = floats(x) + start;
+      _Pragma("GCC unroll 2") for (int k = 0; k < K; ++k) {
+        Vec operand[n];
+        EACH(j, n) operand[j] = G > 1 ? in_register(w[j]) : w[j];
+        EACH(e, G) EACH(j, n) sum[e][j] += scalars[e * X * L] * operand[j];
+        w = opaque(w + stride * Width), scalars = opaque(scalars + stride);
+      }
+      EACH(e, G) EACH(j, n) out[e][column + j] = sum[e][j];
+    }, reverse);
+  }
+
+  // out[e][k] = row(k) . x for the first K rows, with x as above. Later lanes are zero.
+  template <int K, int X = 0, int G, int Y>
+  INLINE void dots(const Vec* x, Vec (&out)[G][Y], bool reverse = false) const {
+    Vec partial[G][Y * L];
+    tiles<K, kSums / G>(TILE(top, n) {
+      Vec sum[G][n] = {};
+      const Vec *w = row(top), *v = x;
+      _Pragma("GCC unroll 2") for (int j = 0; j < Width; ++j) {
+        Vec operand[n];
+        if constexpr (G > 1) {
+          EACH(k, n) operand[k] = in_register(w[k * Width]);
+        }
+        EACH(e, G) {
+          const Vec shared = in_register(v[e * X]);
+          EACH(k, n) sum[e][k] += shared * (G > 1 ? operand[k] : w[k * Width]);
+        }
+        w = opaque(w + 1), v = opaque(v + 1);
+      }
+      EACH(e, G) EACH(k, n) partial[e][top + k] = sum[e][k];
+    }, reverse);
+    for (int e = 0; e < G; ++e) {
+      EACH(k, Y * L - K) partial[e][K + k] = Vec{};
+      for (int j = 0; j < Y; ++j) out[e][j] = lane_sums(partial[e] + j * L);
+    }
+  }
+
+  // Adam on a tile of weights that starts at `w`. A few vectors go through one stage at a time, and each
+  // pair of them shares a division.
+  template <int rows, int columns>
+  static INLINE void adam(Vec* w, const Vec (&gradient)[rows][columns], const Update& rates) {
+    constexpr float kTiny = 2e-38f;  // keeps the second moment positive
+    constexpr int most = 4, count = rows * columns;
+    EACH(chunk, (count + most - 1) / most) {
+      const int start = chunk * most, n = std::min(most, count - start);
+      const auto at = [&](int i, int part) __attribute__((always_inline)) -> Vec& {
+        return w[(part * Rows + (start + i) / columns) * Width + (start + i) % columns];
+      };
+      Vec mean[most], root[most], scale[most];
+      EACH(i, n) {
+        const Vec g = gradient[(start + i) / columns][(start + i) % columns];
+        root[i] = at(i, 2) = g * g + in_register(float(B2) * at(i, 2) + kTiny);
+        mean[i] = at(i, 1) = float(B1) * at(i, 1) + float(1 - B1) / kGradientScale * g;
+      }
+      EACH(i, n) root[i] = in_register(twice_root_plus(root[i], rates.epsilon));
+      EACH(pair, n / 2) {
+        const int i = 2 * pair, j = i + 1;
+        scale[i] = scale[j] = rates.step / (root[i] * root[j]);
+        mean[i] *= root[j], mean[j] *= root[i];
+      }
+      if (n % 2) scale[n - 1] = rates.step / root[n - 1];
+      if (__builtin_expect(rates.decay == 0, 1)) {
+        EACH(i, n) at(i, 0) -= mean[i] * scale[i];
+      } else {
+        EACH(i, n) at(i, 0) -= mean[i] * scale[i] + rates.decay * at(i, 0);
+      }
+    }
+  }
+
+  // One update of the first K rows for each of `group` episodes, whose gradient is the sum of `counts[e]`
+  // outer products. Only a tile of it exists at a time, and a tile takes all its updates while in the cache.
+  template <int K, int left_step, int right_step, int left_episode, int right_episode>
+  INLINE void learn(const Vec* left, const Vec* right, int group, const int* counts, const Update* rates) {
+    tiles<Width, kSums == 24 ? 5 : 3>(TILE(column, n) {
+      tiles<K, 4>(TILE(top, rows) {
+        for (int e = 0; e < group; ++e) {
+          Vec sum[rows][n] = {};
+          const float* x = floats(left + e * left_episode) + top;
+          const Vec* y = right + e * right_episode + column;
+          for (int t = counts[e]; t > 0; --t) {
+            Vec operand[n];
+            EACH(j, n) operand[j] = in_register(y[j]);
+            EACH(k, rows) EACH(j, n) sum[k][j] += x[k] * operand[j];
+            x = opaque(x + left_step * L), y = opaque(y + right_step);
+          }
+          adam(opaque(&state[top][column]), sum, rates[e]);
+        }
+      });
+    });
+  }
+
+  // Adam on the row of a one-hot input, whose gradient is the sum of `count` vectors.
+  INLINE void learn_row(int r, int count, const Vec* const* terms, const Update& rates) {
+    tiles<Width, kSums - 2>(TILE(column, n) {
+      Vec sum[1][n] = {};
+      for (int t = 0; t < count; ++t) {
+        const Vec* term = opaque(terms[t] + column);
+        EACH(j, n) sum[0][j] += term[j];
+      }
+      adam(opaque(&state[r][column]), sum, rates);
+    });
+  }
+};
+
+}  // namespace

@@ -1,0 +1,1 @@
+"""Gaussian-process agents and exact references for the compositional bandit."""

@@ -1,0 +1,161 @@
+"""Supervised learning of a token task by the lookup paper's network, with Adam."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxcomp.errors import KernelUnavailable, UsageError
+from jaxcomp.learners import optimisers
+from jaxcomp.learners.overrides import require_stock_training
+from jaxcomp.learners.supervised.fused import cpu_kernel
+from jaxcomp.learners.supervised.gpu import gpu_kernel
+from jaxcomp.learners.supervised.state import TrainState
+from jaxcomp.models.lookup import passes
+from jaxcomp.models.lookup.network import LookupNetwork, Weights, initial_weights
+from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, part, static, traced
+from jaxcomp.tasks.tokens import Episode, TokenTask, check_tokens, join
+
+PRECISIONS = {"float32": "float32", "tf32": "tensorfloat32"}
+BLOCK = 128  # episodes drawn at once
+
+
+class Supervised(Learner):
+    """A step is one episode, and every `batch_size` episodes make one update."""
+
+    cpu_batch: ClassVar[int] = 4
+
+    task: TokenTask = part("lookup")
+    hidden_size: int = static(60, low=1, high=2048)
+    """The number of units in the LSTM."""
+    sigmoid_size: int = static(10, low=1, high=2048)
+    """The number of units in the sigmoid layer between the LSTM and the output."""
+    learning_rate: float = traced(1e-3, low=0)
+    """Adam's learning rate, before annealing."""
+    anneal_fraction: float = traced(0.0, low=0, high=1)
+    """The rate falls linearly to zero over this last fraction of the run, and 0 keeps it constant."""
+    weight_decay: float = traced(0.0, low=0)
+    """The decoupled weight decay of all parameters, as in `optax.adamw`."""
+    weight_decay_from: int = traced(0, low=0, high=2**31 - 1)
+    """The first episode with weight decay."""
+    batch_size: int = static(1, low=1, high=65_536)
+    """How many episodes make one update."""
+    feedback: Literal["teacher", "own"] = static("teacher")
+    """Which previous output the network sees in training, while evaluation always feeds it its own."""
+    stop_at_error: bool = static(False)
+    """End a training episode with its first wrong output."""
+    staleness: int = static(1, low=1, high=10**9)
+    """Take gradients from a copy of the weights that is refreshed every this many episodes."""
+    precision: Literal["float32", "tf32"] = static("float32")
+    """The precision of matrix products on accelerators."""
+
+    def check(self) -> None:
+        name = type(self.task).__name__
+        if not isinstance(self.task, TokenTask):
+            raise UsageError(f"The supervised learner needs a TokenTask, and {name} is not one.")
+        if not type(self.task).__module__.startswith("jaxcomp."):  # ours have tests, and this compiles
+            check_tokens(self.task)
+        if self.weight_decay and self.weight_decay_from >= self.steps > 0:
+            warnings.warn("The run ends before weight_decay_from, so it has no weight decay.", stacklevel=1)
+        if 0 < self.steps < self.batch_size:
+            raise UsageError(
+                f"batch_size={self.batch_size} exceeds the run's {self.steps} episodes. Lower it."
+            )
+
+    @property
+    def steps(self) -> int:
+        return self.task.episodes
+
+    def init(self, keys: Keys) -> TrainState:
+        sizes = self.task.input_size, self.task.output_size, self.hidden_size, self.sigmoid_size
+        weights = initial_weights(keys.init, *sizes)
+        stale = weights if self.staleness > 1 else None
+        moments = optimisers.moments_only(optimisers.adam(self.learning_rate)).init(weights)
+        return TrainState(weights, moments, stale, keys.order, jnp.int32(0), jnp.float32(0))
+
+    def episode_shape(self) -> Episode:
+        key, index = jax.ShapeDtypeStruct((2,), jnp.uint32), jax.ShapeDtypeStruct((), jnp.int32)
+        return jax.eval_shape(lambda task, key, index: task.sample(key, index), self.task, key, index)
+
+    def draw(self, key: jax.Array, indices: jax.Array) -> Episode:
+        """The episodes with these indices in the run whose order stream is `key`."""
+        drawn = jax.vmap(lambda index: self.task.sample(jax.random.fold_in(key, index), index))(indices)
+        return Episode(*(tokens.astype(jnp.int32) for tokens in drawn))
+
+    def schedule(self, episode: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The learning rate and the weight decay of the update that starts at `episode`."""
+        rate = self.learning_rate * optimisers.annealing(episode, self.steps, self.anneal_fraction)
+        return rate, jnp.where(episode >= self.weight_decay_from, self.weight_decay, 0)
+
+    def update(self, state: TrainState, episodes: Episode) -> TrainState:
+        """One step of Adam on a batch of episodes."""
+        episode, stale = state.adam.count * self.batch_size, state.stale
+        if stale is not None:
+            refresh = episode % self.staleness < self.batch_size
+            stale = optax.tree.where(refresh, state.weights, stale)
+        weights = state.weights if stale is None else stale
+        loss, gradient = passes.loss_and_gradient(
+            weights, episodes, self.feedback == "teacher", self.stop_at_error
+        )
+        rate, decay = self.schedule(episode)
+        optimiser = optimisers.moments_only(optimisers.adam(rate, weight_decay=decay))
+        weights, adam = optimisers.descend(optimiser, state.weights, gradient, state.adam)
+        return state._replace(weights=weights, adam=adam, stale=stale, loss=loss)
+
+    def train(self, state: TrainState, steps: jax.Array) -> TrainState:
+        batch, block = self.batch_size, max(1, BLOCK // self.batch_size)
+        # Under vmap, a count that depends on the state would cost a select of the whole state per update.
+        updates = steps if batch == 1 else (state.episode + steps) // batch - state.adam.count
+
+        def train_block(index: jax.Array, state: TrainState) -> TrainState:
+            drawn = self.draw(state.key, state.adam.count * batch + jnp.arange(block * batch))
+            inputs, targets = (tokens.reshape(block, batch, -1) for tokens in drawn)
+            count = jnp.minimum(block, updates - index * block)
+            return jax.lax.fori_loop(
+                0, count, lambda i, s: self.update(s, Episode(inputs[i], targets[i])), state
+            )
+
+        with jax.default_matmul_precision(PRECISIONS[self.precision]):
+            state = jax.lax.fori_loop(0, (updates + block - 1) // block, train_block, state)
+        return state._replace(episode=state.episode + steps)
+
+    def evaluate(self, state: TrainState) -> Metrics:
+        splits = self.task.splits()
+        episodes = join(list(splits.values()))  # one pass compiles fastest
+        with jax.default_matmul_precision(PRECISIONS[self.precision]):
+            tokens = passes.correct_tokens(state.weights, episodes)
+        ends = np.cumsum([len(split.inputs) for split in splits.values()])
+        correct = dict(zip(splits, jnp.split(tokens, ends[:-1]), strict=True))
+        accuracies = {f"{name}_accuracy": right.all(axis=1).mean() for name, right in correct.items()}
+        return accuracies | self.task.partial_accuracies(correct)
+
+    def weights(self, state: TrainState) -> Weights:
+        return state.weights
+
+    def model(self, weights: Any) -> LookupNetwork:
+        return LookupNetwork(weights)
+
+    def fused(self, platform: str, requested: bool) -> Kernel:
+        require_stock_training(self, Supervised)
+        # Other initial values train as well on the kernel, but other shapes do not.
+        if _layout(self.init) != _layout(functools.partial(Supervised.init, self)):
+            raise KernelUnavailable(
+                f"{type(self).__name__} overrides `init` with a state that the fused kernel cannot hold"
+            )
+        if platform == "cpu":
+            return cpu_kernel(self)
+        if platform == "gpu":
+            return gpu_kernel(self, requested)
+        raise KernelUnavailable(f"the supervised learner has no fused kernel for a {platform.upper()}")
+
+
+def _layout(init: Callable[[Keys], Any]) -> tuple:
+    """The structure, shapes and types of the state that `init` makes."""
+    key = jnp.zeros(2, jnp.uint32)
+    leaves, structure = jax.tree.flatten(jax.eval_shape(lambda keys: init(keys), Keys(key, key)))
+    return structure, [(leaf.shape, leaf.dtype) for leaf in leaves]

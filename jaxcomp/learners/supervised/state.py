@@ -1,0 +1,19 @@
+"""What the XLA path and the fused kernels both train."""
+
+from typing import NamedTuple
+
+import jax
+import optax
+
+from jaxcomp.models.lookup.network import Weights
+
+
+class TrainState(NamedTuple):
+    weights: Weights
+    adam: optax.ScaleByAdamState
+    stale: Weights | None
+    """The copy that gradients come from, if `staleness` is above 1."""
+    key: jax.Array
+    episode: jax.Array
+    loss: jax.Array
+    """Of the last update."""

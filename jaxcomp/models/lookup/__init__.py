@@ -1,0 +1,1 @@
+"""The supervised learner's network, which is the lookup paper's."""

@@ -1,0 +1,1 @@
+"""Statistics, figures and the page, for any sweep. Nothing here trains."""

@@ -1,0 +1,1 @@
+"""Jagadish et al.: agents and people compose reward functions."""

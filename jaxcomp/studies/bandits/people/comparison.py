@@ -1,0 +1,193 @@
+"""`jaxcomp humans fit`: which agent predicts each person's choices, and whose regret is like theirs."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxcomp.errors import UsageError
+from jaxcomp.outputs import Outputs
+from jaxcomp.reports.page import write_figure
+from jaxcomp.reports.sections import Plot
+from jaxcomp.studies.bandits.people import agents, curves, likelihood, tables
+from jaxcomp.studies.bandits.people.agents import Histories, Sweep, Variant
+from jaxcomp.studies.bandits.people.curves import CELL, CONDITIONS
+from jaxcomp.studies.bandits.people.reading import TRIALS, Study
+from jaxcomp.studies.bandits.people.regret import final_trials
+from jaxcomp.studies.bandits.pool.task import BanditPool, cue
+from jaxcomp.sweeps import devices
+from jaxcomp.tasks.bandit import Bandit
+
+FEWEST_TASKS = 2
+
+
+class Comparison(NamedTuple):
+    """`fits` has a row for each person and model, `regret` one for each model, variant, run and trial."""
+
+    study: Study
+    fits: pd.DataFrame
+    regret: pd.DataFrame
+    notes: list[str]
+
+
+def _label(variant: Variant) -> str:
+    return " ".join(f"{key}={value}".removesuffix(".0") for key, value in variant.settings.items())
+
+
+def fit_people(trials: pd.DataFrame, models: dict[str, list[Variant]]) -> pd.DataFrame:
+    """For one rule and condition. Whole tasks are replayed, and their final sub-tasks are scored."""
+    tasks = trials[trials.trial == 0]
+    histories = Histories(
+        np.array(
+            [cue(rule, family) for rule, family in zip(tasks.rule, tasks.family, strict=True)], np.int32
+        ),
+        trials.choice.to_numpy(np.int32).reshape(len(tasks), -1),
+        trials.reward.to_numpy(np.float32).reshape(len(tasks), -1),
+    )
+    # Each person's rows of `histories`, padded with -1 to the most tasks that anyone played.
+    people, row = np.unique(tasks.person, return_inverse=True)
+    column = tasks.groupby("person").cumcount().to_numpy()
+    rows = np.full((len(people), column.max() + 1), -1)
+    rows[row, column] = np.arange(len(tasks))
+    played, choices = rows >= 0, histories.choices[rows, -TRIALS:]
+
+    fits = []
+    for count in sorted({len(variants) for variants in models.values()}):  # equal counts batch together
+        names = [name for name, variants in models.items() if len(variants) == count]
+        policies = np.array(
+            [[np.asarray(variant.policy(histories))[:, -TRIALS:] for variant in models[n]] for n in names]
+        )
+        fit = likelihood.fit(np.moveaxis(policies[:, :, rows], 2, 0), choices, played)
+        for index, name in enumerate(names):
+            heldout, best, lapse, stickiness = (np.asarray(field, float)[:, index] for field in fit)
+            columns = {
+                "person": people,
+                "model": name,
+                "log_likelihood": heldout / (TRIALS * played.sum(1)),
+                "lapse": lapse,
+                "stickiness": stickiness,
+                "variant": [_label(models[name][int(i)]) for i in best],
+            }
+            fits.append(pd.DataFrame(columns))
+    return pd.concat(fits, ignore_index=True)
+
+
+def _regret(name: str, variant: Variant) -> pd.DataFrame:
+    wide = pd.DataFrame(np.asarray(variant.regret(), float), columns=range(1, TRIALS + 1))
+    long = wide.rename_axis("run").reset_index().melt("run", var_name="trial", value_name="regret")
+    budget = variant.settings["budget"] if list(variant.settings) == ["budget"] else np.nan
+    return long.astype({"trial": int}).assign(model=name, variant=_label(variant), budget=budget)
+
+
+def compare(
+    study: Study,
+    functions: Path | None,
+    sweeps: Sequence[Sweep],
+    say: Callable[[str], None] = lambda line: None,
+) -> Comparison:
+    """The built-in agents play the pool at `functions`, or without one the paper's equations."""
+    devices.configure()  # for its compilation cache
+    people = study.people[study.people.included & (study.people.tasks >= FEWEST_TASKS)]
+    if people.empty:
+        raise UsageError(
+            f"Nobody is above chance with {FEWEST_TASKS} complete tasks. Add files, or try --keep-all."
+        )
+    notes = [
+        f"{sweep.name}: {sweep.diverged} diverged runs are left out." for sweep in sweeps if sweep.diverged
+    ]
+    if unfitted := study.people.included.sum() - len(people):
+        notes.append(f"Not fitted, having no task to hold out: {unfitted}.")
+    task = BanditPool(functions=str(functions)) if functions else Bandit()
+    task_name = "bandit-pool" if functions else "bandit"
+    on_other_task = [sweep.name for sweep in sweeps if sweep.task != task_name]
+    notes += [f"{name} played other functions, so its regret is not shown." for name in on_other_task]
+
+    fits, regrets = [], []
+    for (rule, curriculum), trials in study.trials[study.trials.person.isin(people.index)].groupby(CELL):
+        where = f"{rule}, {CONDITIONS[curriculum]}"
+        say(f"Fitting {trials.person.nunique()} participants: {where}")
+        models = agents.built_in(task.replace(rule=rule, curriculum=bool(curriculum)))
+        for sweep in sweeps:
+            if variants := sweep.variants(rule, bool(curriculum)):
+                models[sweep.name] = variants
+            else:
+                notes.append(f"{sweep.name} has no finished run for {where}.")
+        fits.append(fit_people(trials, models))
+        regrets += [
+            _regret(name, variant).assign(rule=rule, curriculum=curriculum)
+            for name, variants in models.items()
+            if name not in on_other_task
+            for variant in variants
+        ]
+    described = people[["file", "participant", *CELL]].join(pd.concat(fits).set_index("person"))
+    return Comparison(study, described.reset_index(), pd.concat(regrets, ignore_index=True), notes)
+
+
+def ranking(fits: pd.DataFrame) -> pd.DataFrame:
+    """Models by held-out log-likelihood a choice. `behind` is the paired gap to the first of them."""
+    by = [*CELL, "model"]
+    means = fits.groupby(by).log_likelihood.transform("mean")
+    leading_rows = means.groupby(fits.person).idxmax()
+    leader = fits.loc[leading_rows].set_index("person").log_likelihood
+    fits = fits.assign(behind=fits.person.map(leader) - fits.log_likelihood)
+    # Those who tie for a person, as all do who are fitted as pure lapse, share them.
+    best = fits.log_likelihood >= fits.groupby("person").log_likelihood.transform("max") - 1e-6
+    cells = fits.assign(best=best / best.groupby(fits.person).transform("sum")).groupby(by)
+    gap = curves.summarise(fits, by, "behind")
+    table = curves.summarise(fits, by, "log_likelihood").assign(
+        behind=gap.behind,
+        behind_low=gap.low,
+        behind_high=gap.high,
+        best_for=cells.best.sum().to_numpy(),
+        lapse=cells.lapse.median().to_numpy(),
+        stickiness=cells.stickiness.median().to_numpy(),
+    )
+    return table.sort_values([*CELL, "behind"], ignore_index=True)
+
+
+def _people_curves(comparison: Comparison) -> pd.DataFrame:
+    return curves.people_curves(final_trials(comparison.study)).query("tasks == 'all'")
+
+
+def model_curves(comparison: Comparison) -> pd.DataFrame:
+    """Regret by trial. `distance` is the root mean square of a curve's gaps to people's five means."""
+    by = [*CELL, "model", "variant"]
+    table = curves.summarise(comparison.regret, [*by, "trial"])
+    table = table.merge(
+        _people_curves(comparison)[[*CELL, "trial", "regret"]].rename(columns={"regret": "people"})
+    )
+    squares = table.assign(square=(table.regret - table.people) ** 2).groupby(by).square
+    return table.assign(distance=squares.transform("mean") ** 0.5)
+
+
+def closest(table: pd.DataFrame) -> pd.DataFrame:
+    """Of `model_curves`, each model's variant that is nearest to people."""
+    return table[table.distance == table.groupby([*CELL, "model"]).distance.transform("min")]
+
+
+def budgets(comparison: Comparison) -> pd.DataFrame:
+    """Mean regret over the five trials, for agents whose one variant is their budget."""
+    by = [*CELL, "model", "budget"]
+    return curves.summarise(comparison.regret.groupby([*by, "run"], as_index=False).regret.mean(), by)
+
+
+def plots(comparison: Comparison) -> list[Plot]:
+    figures = [
+        curves.likelihood_figure(ranking(comparison.fits)),
+        curves.models_figure(_people_curves(comparison), closest(model_curves(comparison))),
+    ]
+    if len(bounded := budgets(comparison)):
+        each = final_trials(comparison.study).groupby([*CELL, "person"], as_index=False).regret.mean()
+        figures.append(curves.budget_figure(curves.summarise(each, CELL), bounded))
+    return figures
+
+
+def save(comparison: Comparison, outputs: Outputs) -> Path:
+    """Return the path of the ranking."""
+    tables.write(outputs, "fits.csv", comparison.fits.drop(columns="person"))
+    tables.write(outputs, "model-regret.csv", model_curves(comparison))
+    for plot in plots(comparison):
+        write_figure(outputs, plot.name, plot.figure)
+    return tables.write(outputs, "comparison.csv", ranking(comparison.fits))

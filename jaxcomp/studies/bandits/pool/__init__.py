@@ -1,0 +1,1 @@
+"""The bandit on the reward functions that people played."""

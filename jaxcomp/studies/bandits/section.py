@@ -1,0 +1,191 @@
+"""The bandit paper's claims and figures, and two questions that it leaves open."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxcomp.reports import stats
+from jaxcomp.reports.sections import COLOURS, DASHES, Claim, Plot, Section, Table, panels, verdict
+from jaxcomp.sweeps.results import load, settings
+from jaxcomp.tasks.bandit import COMBINATIONS
+from jaxcomp.tasks.bandit_env import CompositionalBandit
+
+RULES = "additive", "change-point"
+TRIALS = [f"regret_{trial}" for trial in range(1, 6)]
+CHANCE = {"additive": 2.89, "change-point": 2.65}  # of the paper's equations; the tests check both
+PAPER_EPISODES = 200_000
+# What we take the paper's words to mean, in regret.
+NEAR_ZERO, NEAR_CHANCE, CAUGHT_UP, NO_LEARNING = 0.1, 0.2, 0.5, 0.05
+AGENTS = {"bandit-meta-rl": "Meta-RL", "bandit-gp": "GP"}
+
+
+def read(folder: Path) -> pd.DataFrame | None:
+    """A sweep's runs, with its fixed settings as columns too."""
+    if not folder.is_dir() or (runs := load(folder)).empty:
+        return None
+    return runs.assign(**{name: value for name, value in settings(folder).items() if name not in runs})
+
+
+def shortened(runs: pd.DataFrame) -> bool:
+    if "episodes" not in runs:
+        return False
+    return bool((runs.episodes < PAPER_EPISODES).any() or (runs.batch_size > 1).any())
+
+
+def claims(agent: str, runs: pd.DataFrame) -> Iterator[Claim]:
+    for (rule, curriculum), cell in runs.groupby(["rule", "curriculum"]):
+        first, last, chance = cell.regret_1, cell.regret_5, CHANCE[rule]
+        where, short = f"{agent}, {rule}, {'with' if curriculum else 'no'} curriculum", shortened(cell)
+        if curriculum:
+            yield Claim(
+                f"{where}: regret on the first trial",
+                paper="close to zero",
+                ours=stats.mean(first),
+                high=NEAR_ZERO,
+                shortened=short,
+            )
+            yield Claim(
+                f"{where}: regret's fall from trial 1 to 5",
+                paper="no further learning",
+                ours=stats.mean(first - last),
+                low=-NO_LEARNING,
+                high=NO_LEARNING,
+                shortened=short,
+            )
+        else:
+            yield Claim(
+                f"{where}: regret on the first trial",
+                paper=f"chance ({chance})",
+                ours=stats.mean(first),
+                low=chance - NEAR_CHANCE,
+                high=chance + NEAR_CHANCE,
+                shortened=short,
+            )
+            yield Claim(
+                f"{where}: regret on the fifth trial",
+                paper="catches up in 3 or 4 trials",
+                ours=stats.mean(last),
+                high=CAUGHT_UP,
+                shortened=short,
+            )
+
+
+def examples() -> Plot:
+    figure, axes = panels(2, 3, sharex=True, sharey=True)
+    for rule, row, seed in zip(RULES, axes.reshape(2, 3), (7, 1), strict=True):
+        env = CompositionalBandit(rule)
+        means = np.array(jax.jit(env.draw)(jax.random.PRNGKey(seed), env.default_params).means)
+        for ax, values, name, colour in zip(row, means, ("linear", "periodic", rule), COLOURS, strict=False):
+            ax.bar(range(env.arms), values, color=colour)
+            ax.set(title=name.capitalize())
+        row[0].set(ylabel="Mean reward")
+    for ax in axes[3:]:
+        ax.set(xlabel="Arm")
+    caption = (
+        "Figure 2: an example task for each rule. With the curriculum an agent plays a row from left to "
+        "right, five trials each. Without it, the agent plays only the last."
+    )
+    return Plot("bandit-tasks", caption, figure)
+
+
+def regret_curves(agents: dict[str, pd.DataFrame]) -> Plot:
+    figure, axes = panels(1, 2, sharey=True)
+    lines = {}
+    for ax, rule, letter in zip(axes, RULES, "ab", strict=True):
+        ax.axhline(CHANCE[rule], color=COLOURS[-1], linestyle=":", linewidth=1)
+        for index, (agent, runs) in enumerate(agents.items()):
+            colour, marker = COLOURS[index], "os^"[index]
+            trials = np.arange(1, 6) + 0.1 * (index - (len(agents) - 1) / 2)  # or the markers hide each other
+            for curriculum, cell in runs[runs.rule == rule].groupby("curriculum"):
+                label = f"{agent}, {'with' if curriculum else 'no'} curriculum"
+                style = {"color": colour, "marker": marker, "linestyle": DASHES[not curriculum], "capsize": 2}
+                style |= {"markersize": 5, "markerfacecolor": colour if curriculum else "white"}
+                lines[label] = ax.errorbar(trials, cell[TRIALS].mean(), cell[TRIALS].sem(), **style)
+        ax.set(
+            title=f"({letter}) {rule.capitalize()}", xlabel="Trial of the final sub-task", xticks=range(1, 6)
+        )
+    axes[0].set(ylabel="Mean regret")
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=3, frameon=False, fontsize="small")
+    figure.set_figheight(3.8)
+    caption = (
+        "Figure 3 a, b: regret on tasks that training never drew, with standard errors over seeds. The "
+        "dotted line is chance. The GP agent has the paper's greedy policy."
+    )
+    return Plot("bandit-regret", caption, figure)
+
+
+def by_trial(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Mean regret on each trial, and its 95% interval."""
+    cells = runs.groupby(keys, sort=False)
+    table = cells[TRIALS].agg(lambda values: stats.mean(values).text())
+    table.columns = [name.replace("regret_", "trial ") for name in TRIALS]
+    return table.assign(runs=cells.size()).reset_index()
+
+
+def catch_up(runs: pd.DataFrame) -> Table:
+    keys = ["rule", "policy", "prior_mean", "hyperparameters"]
+    table = by_trial(runs, keys)
+    verdicts = [
+        verdict(stats.mean(cell.regret_5), high=CAUGHT_UP) for _, cell in runs.groupby(keys, sort=False)
+    ]
+    table["catches up"] = [{"agrees": "yes", "differs": "no"}.get(each, "cannot tell") for each in verdicts]
+    return Table(
+        f"GP agents without the curriculum. To catch up is to be below {CAUGHT_UP} on trial 5.", table
+    )
+
+
+def first_regret(runs: pd.DataFrame, combinations: list[str]) -> stats.Estimate:
+    return stats.mean(runs[[f"regret_1_{name.replace('-', '_')}" for name in combinations]].mean(axis=1))
+
+
+def withheld(runs: pd.DataFrame, others: dict[str, pd.DataFrame]) -> Table:
+    rows = []
+    for (rule, names), cell in runs.groupby(["rule", "withhold"]):
+        held = names.split("+")
+        row = {"rule": rule, "withheld": names, "runs": len(cell)}
+        row["on the rest"] = first_regret(cell, [name for name in COMBINATIONS if name not in held]).text()
+        row["on the withheld"] = first_regret(cell, held).text()
+        for name, other in others.items():
+            row[f"{name} there"] = first_regret(other[(other.rule == rule) & other.curriculum], held).text()
+        rows.append(row)
+    caption = (
+        "Does the meta-RL agent compose? First-trial regret after training that never paired one slope sign "
+        "with one phase, beside other agents' regret on that same pairing."
+    )
+    if shortened(runs):
+        caption += " Training was shortened."
+    return Table(caption, pd.DataFrame(rows))
+
+
+def section(out: Path) -> Section:
+    """From the folders under `out` that are named after the bandit experiments. Any may be missing."""
+    agents = {agent: runs for name, agent in AGENTS.items() if (runs := read(out / name)) is not None}
+    found = [claim for agent, runs in agents.items() for claim in claims(agent, runs)]
+    references = read(out / "bandit-references")
+    named = {} if references is None else dict(list(references.groupby("agent", sort=False)))
+
+    items: list[Plot | Table | str] = [examples()]
+    if agents:
+        items.append(
+            regret_curves(agents | ({"Exact posterior": named["exact"]} if "exact" in named else {}))
+        )
+    if agents or named:
+        every = pd.concat(runs.assign(agent=agent) for agent, runs in (agents | named).items())
+        every = every.sort_values(["rule", "curriculum"], ascending=[True, False], kind="stable")
+        table = by_trial(every, ["rule", "curriculum", "agent"])
+        items.append(Table("Regret in the final sub-task, with the references and the controls.", table))
+    if (runs := read(out / "bandit-catch-up")) is not None:
+        items.append(catch_up(runs))
+    if (runs := read(out / "bandit-withheld")) is not None:
+        others = {"Meta-RL trained on all": agents.get("Meta-RL"), "random": named.get("random")}
+        items.append(withheld(runs, {name: other for name, other in others.items() if other is not None}))
+    if (runs := read(out / "bandit-bounded")) is not None:
+        table = by_trial(runs, ["rule", "curriculum", "budget"])
+        spent = runs.groupby(["rule", "curriculum", "budget"], sort=False).description_length.mean()
+        table.insert(3, "nats used", spent.round(1).to_numpy())
+        caption = "Regret of meta-RL agents with a budget on their description length"
+        items.append(Table(f"{caption}, after {runs.episodes.max():,} episodes.", table))
+    return Section("Compositional bandits", items, found)

@@ -1,0 +1,101 @@
+"""The report's section on what the lookup paper left to future work."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+import jaxcomp
+from jaxcomp.reports.sections import Plot, Section, Table
+from jaxcomp.studies.lookup import figures
+from jaxcomp.studies.lookup.runs import Runs, means, spread, spread_by
+
+QUESTIONS = {"open-pairs": "Unseen pairs", "open-depth": "Depth 3", "open-bits": "4-bit strings"}
+SEARCHES = {"evolution": "Evolution", "random": "Random search"}
+# Means of five runs on sample1, from the README of github.com/Kaleidophon/machine-zoo.
+PUBLISHED_SPLITS = "heldout_inputs", "heldout_compositions", "heldout_tables", "new_compositions"
+PUBLISHED = {
+    ("baseline", "gru"): (21.0, 22.2, 4.8, 2.5),
+    ("baseline", "lstm"): (20.0, 22.8, 9.0, 6.3),
+    ("guided", "gru"): (100.0, 100.0, 92.6, 86.9),
+    ("guided", "lstm"): (96.5, 95.3, 53.4, 34.4),
+}
+Item = Plot | Table | str
+
+
+def section(out: Path) -> Section:
+    items = [*_recipe(out), *_evolution(out), *_questions(out), *_machine_tasks(out)]
+    return Section(
+        "Beyond the lookup-table paper", items or ["None of these experiments was run at this scale."]
+    )
+
+
+def _recipe(out: Path) -> Iterator[Item]:
+    runs = Runs.read(out / "lookup-regularised")
+    if len(runs.frame):
+        yield (
+            "In the paper about 2% of runs pass 80% held-out accuracy. Here the same network "
+            f"learns from the same items with weight decay, for {runs.length} episodes"
+            + (", which is less than the recipe's length." if runs.shorter_than(250_000) else ".")
+        )
+        curves = figures.learning_curves(jaxcomp.load_curves(runs.folder))
+        yield Plot("lookup-regularised", "Learning with weight decay. Thin lines are runs.", curves)
+        yield Table("Accuracy with weight decay, with 95% intervals.", spread_by(runs.frame, ["tables_seed"]))
+
+
+def _evolution(out: Path) -> Iterator[Item]:
+    runs = Runs.read(out / "lookup-evolution")
+    if "search" in runs.frame and len(runs.frame):
+        curves = {SEARCHES[name]: frame for name, frame in jaxcomp.load_curves(runs.folder).groupby("search")}
+        caption = (
+            f"The fittest of {runs.settings['population']} networks by validation accuracy, on test items "
+            "that selection never sees. Thin lines are populations."
+        )
+        yield Plot("lookup-evolution", caption, figures.heldout_curves(curves))
+        caption = (
+            f"Populations after {runs.length} episodes a network. Evolution starts with no weight decay."
+        )
+        yield Table(caption, spread_by(runs.frame, ["search"]))
+
+
+def _questions(out: Path) -> Iterator[Item]:
+    sweeps = {label: Runs.read(out / f"lookup-{name}") for name, label in QUESTIONS.items()}
+    rows = [
+        {"Question": label, "Episodes": runs.length, "weight_decay": decay, **spread(frame, (0.9,))}
+        for label, runs in sweeps.items()
+        if "weight_decay" in runs.frame
+        for decay, frame in runs.frame.groupby("weight_decay")
+    ]
+    if rows:
+        yield Table("The paper's open questions, without and with weight decay.", pd.DataFrame(rows))
+
+
+def machine_tasks_table(frames: Mapping[tuple[str, str], pd.DataFrame]) -> pd.DataFrame:
+    """A row a split, and a column for each (model, cell), with the published figure in brackets."""
+    columns = {}
+    for (model, cell), frame in frames.items():
+        published = dict(zip(PUBLISHED_SPLITS, PUBLISHED[model, cell], strict=True))
+        ours = means(frame, [name for name in frame if name.endswith("_accuracy")])
+        splits = {name.removesuffix("_accuracy"): text for name, text in ours.items()}
+        columns[f"{cell.upper()}, {model}"] = {
+            split: text + (f" ({published[split]}%)" if split in published else "")
+            for split, text in splits.items()
+        }
+    return pd.DataFrame(columns).rename_axis("Split").reset_index()
+
+
+def _machine_tasks(out: Path) -> Iterator[Item]:
+    frames: dict[tuple[str, str], pd.DataFrame] = {}
+    data = ""
+    for model in "baseline", "guided":
+        runs = Runs.read(out / f"machine-tasks-{model}")
+        if len(runs.frame):
+            data = f"{runs.settings['data'] or 'generated splits'}, after {runs.settings['epochs']} epochs"
+            labelled = runs.frame if "cell" in runs.frame else runs.frame.assign(cell=runs.settings["cell"])
+            frames |= {(model, cell): frame for cell, frame in labelled.groupby("cell")}
+    if frames:
+        caption = (
+            f"An encoder-decoder with attention on {data}. In round brackets: published means on the public "
+            "sample1, with 512 hidden units (github.com/Kaleidophon/machine-zoo)."
+        )
+        yield Table(caption, machine_tasks_table(frames))

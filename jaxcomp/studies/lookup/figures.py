@@ -1,0 +1,101 @@
+"""The figures of the lookup-table study."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from jaxcomp.models.lookup.network import LookupNetwork
+from jaxcomp.reports.sections import COLOURS, panels
+from jaxcomp.studies.lookup.automaton import ON, hidden_states
+from jaxcomp.studies.lookup.state_code import SEGMENTS, state_code
+from jaxcomp.tasks.lookup import OUTPUTS, Lookup
+from jaxcomp.tasks.tokens import NO_TARGET, Episode
+
+MOST_LINES = 50
+SPLITS = {"atomic": "Atomic items", "train": "Composed, seen inputs", "heldout": "Composed, held-out inputs"}
+
+
+def hidden_state(network: LookupNetwork, task: Lookup, prompt: str = "PCgc:001.") -> Figure:
+    """The automaton's code beside the hidden state of a network that is fed its own output."""
+    answers = dict(map(task.decode, map(Episode, *task.items[:2])))
+    episode = Episode(*map(jnp.array, task.encode(prompt, answers[prompt])))
+    said = jnp.where(episode.targets == NO_TARGET, NO_TARGET, network(episode).argmax(-1))
+    shown = {
+        "The automaton's code": (ON * state_code(episode), episode.targets),
+        "The trained LSTM": (hidden_states(network, episode._replace(targets=said)), said),
+    }
+    figure, axes = panels(1, 2, sharey=True)
+    sizes = np.array(list(SEGMENTS.values()))
+    edges = sizes.cumsum() - 0.5
+    for ax, (title, (states, outputs)) in zip(axes, shown.items(), strict=True):
+        image = ax.imshow(states.T, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        steps = zip(prompt.ljust(len(outputs)), outputs.tolist(), strict=True)
+        ax.set_xticks(range(len(outputs)), [f"{read}\n{(OUTPUTS + ' ')[token]}" for read, token in steps])
+        ax.set_yticks(edges - sizes / 2, list(SEGMENTS))
+        ax.hlines(edges[:-1], -0.5, len(outputs) - 0.5, colors="grey", linewidths=0.5)
+        ax.set(title=title, xlabel="Read (above) and said (below)")
+    figure.colorbar(image, ax=axes, label="Unit's output")
+    return figure
+
+
+def _curves(ax: Any, curves: pd.DataFrame, metric: str, title: str) -> None:
+    runs = [key for key in ("seed", "tables_seed") if key in curves]
+    lines = curves.pivot_table(metric, "step", runs)
+    ax.plot(lines.iloc[:, :MOST_LINES], "-", color=COLOURS[5], linewidth=0.6, alpha=0.7)
+    ax.plot(lines.mean(axis=1), "-", color=COLOURS[0], linewidth=2, label=f"Mean of {lines.shape[1]}")
+    _label(ax, title)
+    ax.legend(frameon=False)
+
+
+def _label(ax: Any, title: str) -> None:
+    ax.set(title=title, xlabel="Episodes", ylim=(-0.02, 1.02))
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def learning_curves(curves: pd.DataFrame) -> Figure:
+    figure, axes = panels(1, len(SPLITS), sharey=True)
+    for ax, (split, title) in zip(axes, SPLITS.items(), strict=True):
+        _curves(ax, curves, f"{split}_accuracy", title)
+    axes[0].set_ylabel("Accuracy")
+    return figure
+
+
+def heldout_curves(curves: Mapping[str, pd.DataFrame]) -> Figure:
+    figure, axes = panels(1, len(curves), sharey=True)
+    for ax, (title, frame) in zip(axes, curves.items(), strict=True):
+        _curves(ax, frame, "heldout_accuracy", title)
+    axes[0].set_ylabel("Held-out accuracy")
+    return figure
+
+
+def group_curves(groups: Mapping[str, pd.DataFrame], metrics: Mapping[str, str]) -> Figure:
+    """A panel for each metric, with the mean curve of each group of runs."""
+    figure, axes = panels(1, len(metrics), sharey=True)
+    for ax, (metric, title) in zip(axes, metrics.items(), strict=True):
+        for name, curves in groups.items():
+            ax.plot(curves.groupby("step")[metric].mean(), label=f"{name} ({curves['seed'].nunique():,})")
+        _label(ax, title)
+    axes[0].set_ylabel("Held-out accuracy")
+    axes[0].legend(frameon=False)
+    return figure
+
+
+def histograms(samples: Mapping[str, np.ndarray], paper: float | None = None) -> Figure:
+    """Held-out accuracy, a panel a sample. `paper` is the paper's mean."""
+    figure, axes = panels(1, len(samples))
+    for ax, (title, sample) in zip(axes, samples.items(), strict=True):
+        ax.hist(sample[np.isfinite(sample)], np.linspace(0, 1, 33), color=COLOURS[0], log=len(sample) > 1000)
+        if paper is not None:
+            ax.axvline(paper, color=COLOURS[1], linestyle="--", label=f"The paper's mean, {paper:.1%}")
+            ax.legend(frameon=False)
+        if len(sample) <= 1000:
+            ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.set(title=f"{title} ({len(sample):,} runs)", xlabel="Held-out accuracy", ylabel="Runs")
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return figure

@@ -1,0 +1,106 @@
+"""Every experiment at one scale, and then the report on them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from jaxcomp.paths import check_writable, local_path
+from jaxcomp.reports.page import write_page
+from jaxcomp.studies.bandits import section as bandits
+from jaxcomp.studies.bandits.people import section as people
+from jaxcomp.studies.lookup import beyond
+from jaxcomp.studies.lookup import section as lookup
+from jaxcomp.studies.lookup.runs import extremes
+from jaxcomp.sweeps import slurm
+from jaxcomp.sweeps.execute import execute
+from jaxcomp.sweeps.experiment import Experiment, built_in
+from jaxcomp.sweeps.forecast import forecast
+from jaxcomp.sweeps.job import Job
+from jaxcomp.sweeps.progress import duration, say
+from jaxcomp.sweeps.results import load
+from jaxcomp.sweeps.store import Folder
+
+ABOUT = {
+    "smoke": "Smoke scale: a few steps of some experiments, in under 3 minutes. Its numbers mean nothing.",
+    "laptop": "Laptop scale: few runs, some of them shortened, in under 30 minutes on 2 cores.",
+    "paper": "Paper scale: the papers' full numbers of runs, at full length.",
+}
+# Each of these reruns the best and the worst seed of a search.
+RERUNS = {"lookup-haystack-initialisation": "lookup-haystack", "lookup-initialisation": "lookup-search"}
+# The haystack and its controls stand in for these. They run only where their folders have been started.
+LOW_RATE = {*lookup.LOW_RATE_NAMES.values(), "lookup-initialisation", "lookup-training-choices"}
+
+
+def jobs(out: Path, scale: str, human_data: Path | None) -> list[Job]:
+    found = []
+    for name in sorted(built_in(), key=lambda name: name in RERUNS):
+        experiment = Experiment.read(name)
+        if scale not in experiment.scales or (name in LOW_RATE and Folder(out / name).is_new()):
+            continue
+        experiment = experiment.at_scale(scale)
+        if name in people.EXPERIMENTS:
+            if not human_data:
+                continue
+            pool = human_data.resolve() / "reward-functions.zip"
+            experiment = experiment.override(settings={"functions": pool})
+        found.append(Job(experiment, out / name))
+    return found
+
+
+def _ready(job: Job, planned: list[Job]) -> Job | None:
+    """The job as it will run. Reruns take their search's best and worst seed, so they wait for its end."""
+    if job.experiment.name not in RERUNS:
+        return job
+    # Reruns that have begun keep their seeds, even if the search has been widened since.
+    if not (folder := Folder(job.out)).is_new():
+        return Job(job.experiment.override(grid=folder.plan().grid), job.out)
+    search = next(other for other in planned if other.experiment.name == RERUNS[job.experiment.name])
+    if not search.is_done():
+        return None
+    return Job(job.experiment.override(grid={"init_seed": extremes(load(search.out))}), job.out)
+
+
+def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[str, str]) -> Path | None:
+    """Return the report's path, or None if jobs went to Slurm and the report must wait for them."""
+    if human_data:
+        people.check(human_data)
+    if cluster:
+        slurm.check(cluster)
+    out = local_path(out)
+    check_writable(out)
+    say(ABOUT[scale])
+    planned = jobs(out, scale, human_data)
+    ready = [_ready(job, planned) for job in planned]
+    unfinished = [job for job in ready if job and not job.is_done()]
+    waiting = [job for job, now in zip(planned, ready, strict=True) if not now]
+    if scale == "paper" and unfinished:
+        _announce_time(unfinished + waiting)
+    if cluster and unfinished:
+        for job in waiting:
+            say(f"{job.experiment.name}: waits for the results of {RERUNS[job.experiment.name]}")
+        for job in unfinished:
+            say(f"{job.experiment.name}: submitted as {slurm.submit(job, cluster)[0].partition('_')[0]}")
+        say("Run the same command once they have ended, to submit what is missing or to get the report.")
+        return None
+    for index, job in enumerate(planned, 1):
+        say(f"[{index}/{len(planned)}] {job.experiment.name}: {job.experiment.description}")
+        execute(_ready(job, planned) or job)
+    say("Writing the report.")
+    sections = [
+        lookup.section(out),
+        bandits.section(out),
+        people.section(out, human_data),
+        beyond.section(out),
+    ]
+    skipped = sorted(built_in().keys() - LOW_RATE - {job.experiment.name for job in planned})
+    about = ABOUT[scale] + (f"\nNot run: {', '.join(skipped)}." if skipped else "")
+    return write_page(out, "Two studies of compositional learning", about, sections)
+
+
+def _announce_time(unfinished: list[Job]) -> None:
+    say("Compiling each experiment and timing its start, for an estimate. This takes some minutes.")
+    total = 0.0
+    for job in unfinished:
+        cost = forecast(job)
+        total += cost.seconds
+        say(f"  {job.experiment.name}: {cost.left:,} runs, about {duration(cost.seconds)}")
+    say(f"In all about {duration(total)} on this machine. Stop at any time; the same command resumes.")

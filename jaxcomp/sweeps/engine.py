@@ -1,0 +1,163 @@
+"""One learner's `init`, `train` and `evaluate`, compiled for a chunk of runs across devices."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxcomp.protocol import Kernel, Learner, State, has_nan
+from jaxcomp.sweeps.state import Arrays, flatten, keys, state_shapes, unflatten
+
+
+class Batch(NamedTuple):
+    """Runs as they lie on the devices. Run i is in slot `slots[i]`, and other slots are padding."""
+
+    learners: Learner
+    seeds: jax.Array
+    slots: np.ndarray
+
+
+def rebuild(learner: Learner, seeds: jax.Array, arrays: Arrays) -> State:
+    """A run's state in the learner's own form.
+
+    That form may hold closures over the run's traced settings, as a `TrainState` holds its optimiser. So it
+    comes from a call of `init` in this very trace, whose arithmetic the compiler then drops as unused.
+    """
+    return unflatten(arrays, learner.init(keys(seeds)))
+
+
+class Engine:
+    """Fixed-size programs for up to `runs` runs, so that a shorter chunk compiles nothing new."""
+
+    def __init__(self, learner: Learner, runs: int, kernel: Kernel | None, devices: Sequence[Any]) -> None:
+        self.learner, self.runs, self.kernel = learner, runs, kernel
+        self.devices = list(devices[:runs])
+        each = math.ceil(runs / len(self.devices))
+        # An accelerator takes all its runs at once. A core takes a few at a time, to stay in cache.
+        self.blocks = math.ceil(each / learner.cpu_batch) if self.devices[0].platform == "cpu" else 1
+        self.width = math.ceil(each / self.blocks)
+        self.size = len(self.devices) * self.blocks * self.width
+        self.sharding = NamedSharding(Mesh(np.array(self.devices), ("runs",)), PartitionSpec("runs"))
+        self.like = state_shapes(learner)
+        self.shapes = jax.eval_shape(flatten, self.like)
+
+    def place(
+        self, learners: Sequence[Learner], cells: np.ndarray, init_seeds: np.ndarray, order_seeds: np.ndarray
+    ) -> Batch:
+        """Deal runs out to the devices like cards. Run i has the settings of `learners[cells[i]]`."""
+        turn, device = np.divmod(np.arange(len(cells)), len(self.devices))
+        slots = device * self.blocks * self.width + turn
+        stacked = jax.tree.map(lambda *values: np.array(values)[cells], *learners)
+        seeds = np.stack([init_seeds, order_seeds], axis=1).astype(np.uint32)
+        return Batch(self.put(stacked, slots), self.put(seeds, slots), slots)
+
+    def put(self, tree: Any, slots: np.ndarray) -> Any:
+        source = np.zeros(self.size, int)  # padding repeats the first run
+        source[slots] = np.arange(len(slots))
+        return jax.device_put(jax.tree.map(lambda leaf: leaf[source], tree), self.sharding)
+
+    def fetch(self, tree: Any, batch: Batch) -> Any:
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[batch.slots], tree)
+
+    def init(self, batch: Batch) -> Arrays:
+        return self._init(batch.learners, batch.seeds)
+
+    def train(self, batch: Batch, state: Arrays, steps: int) -> Arrays:
+        """Advance every run and wait for it. `state` is donated."""
+        counts = np.zeros(self.size, np.int32)
+        counts[batch.slots] = steps
+        counts = jax.device_put(counts, self.sharding)
+        return jax.block_until_ready(self._train(batch.learners, batch.seeds, state, counts))
+
+    def evaluate(self, batch: Batch, state: Arrays) -> dict[str, np.ndarray]:
+        """Each run's metrics. Those of a run whose weights hold a NaN are all NaN."""
+        return self.fetch(self._evaluate(batch.learners, batch.seeds, state), batch)
+
+    def weights(self, batch: Batch, state: Arrays) -> Arrays:
+        return self.fetch(self._weights(batch.learners, batch.seeds, state), batch)
+
+    def needs(self) -> dict[str, int]:
+        """Compile, and return the bytes that each of the learner's methods takes on each device."""
+        programs = {"init": self._init, "train": self._train, "evaluate": self._evaluate}
+        sizes = {method: program.memory_analysis() for method, program in programs.items()}
+        return {
+            method: size.argument_size_in_bytes
+            + size.output_size_in_bytes
+            + size.temp_size_in_bytes
+            - size.alias_size_in_bytes
+            for method, size in sizes.items()
+        }
+
+    def could_deadlock(self) -> bool:
+        """jaxlib's batched LAPACK calls wait for XLA's threads, and CPU devices can take up all of them."""
+        programs = self._init, self._train, self._evaluate
+        return len(self.devices) > 1 and any('"lapack_' in program.as_text() for program in programs)
+
+    @cached_property
+    def _init(self) -> Any:
+        def one(learner: Learner, seeds: jax.Array) -> Arrays:
+            return flatten(learner.init(keys(seeds)))
+
+        return self._compile(partial(self._map, one))
+
+    @cached_property
+    def _train(self) -> Any:
+        def one(learner: Learner, seeds: jax.Array, arrays: Arrays, steps: jax.Array) -> Arrays:
+            return flatten(learner.train(rebuild(learner, seeds, arrays), steps))
+
+        def many(learners: Learner, seeds: jax.Array, arrays: Arrays, steps: jax.Array) -> Arrays:
+            if self.kernel:
+                return flatten(self.kernel(learners, unflatten(arrays, self.like), steps))
+            # One count for a block keeps its loop unbatched, and a block of padding takes no steps.
+            counts = steps.reshape(self.blocks, -1).max(axis=1)
+            return self._map(one, learners, seeds, arrays, counts, in_axes=(0, 0, 0, None))
+
+        return self._compile(many, self.shapes, np.int32(0), donate=(2,))
+
+    @cached_property
+    def _evaluate(self) -> Any:
+        def one(learner: Learner, seeds: jax.Array, arrays: Arrays) -> OrderedDict[str, jax.Array]:
+            state = rebuild(learner, seeds, arrays)
+            metrics, broken = learner.evaluate(state), has_nan(learner.weights(state))
+            return OrderedDict(
+                (name, jnp.where(broken, jnp.nan, jnp.float32(x))) for name, x in metrics.items()
+            )
+
+        return self._compile(partial(self._map, one), self.shapes)
+
+    @cached_property
+    def _weights(self) -> Any:
+        def one(learner: Learner, seeds: jax.Array, arrays: Arrays) -> Arrays:
+            return flatten(learner.weights(rebuild(learner, seeds, arrays)))
+
+        return self._compile(jax.vmap(one), self.shapes)
+
+    def _map(self, one: Callable[..., Any], *args: Any, in_axes: tuple[int | None, ...] = ()) -> Any:
+        """Apply `one` to a device's runs, block by block. An argument with axis None has a value a block."""
+        if self.width == 1:
+            return jax.lax.map(lambda block: one(*block), args)
+        in_axes = in_axes or (0,) * len(args)
+        split = partial(jax.tree.map, lambda x: x.reshape(self.blocks, self.width, *x.shape[1:]))
+        blocks = tuple(arg if axis is None else split(arg) for arg, axis in zip(args, in_axes, strict=True))
+        out = jax.lax.map(lambda block: jax.vmap(one, in_axes)(*block), blocks)
+        return jax.tree.map(lambda x: x.reshape(self.blocks * self.width, *x.shape[2:]), out)
+
+    def _compile(self, local: Callable[..., Any], *examples: Any, donate: tuple[int, ...] = ()) -> Any:
+        """Compile `local(learners, seeds, *args)` for every device, given `args` for one run."""
+
+        def batched(x: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((self.size, *np.shape(x)), jnp.result_type(x), sharding=self.sharding)
+
+        spec = self.sharding.spec
+        spread = jax.shard_map(local, mesh=self.sharding.mesh, in_specs=spec, out_specs=spec, check_vma=False)
+        program = jax.jit(spread, donate_argnums=donate, out_shardings=self.sharding)
+        # GPUs default to TF32. A learner that wants it asks for it inside its own methods.
+        with jax.default_matmul_precision("float32"):
+            arguments = self.learner, np.zeros(2, np.uint32), *examples
+            return program.lower(*jax.tree.map(batched, arguments)).compile()

@@ -1,0 +1,141 @@
+"""One request to run a sweep, and all that is checked before it may start."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcomp.errors import UsageError, unknown
+from jaxcomp.paths import local_path
+from jaxcomp.sweeps import devices
+from jaxcomp.sweeps.claims import alone
+from jaxcomp.sweeps.experiment import MOST_RUNS, Experiment
+from jaxcomp.sweeps.group import Group
+from jaxcomp.sweeps.plan import Plan
+from jaxcomp.sweeps.progress import say, say_once
+from jaxcomp.sweeps.schema import Schema
+from jaxcomp.sweeps.store import Folder
+
+KERNELS = ("auto", "xla", "fused")
+MOST_CELLS = 100_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """An experiment, its folder, and how to run it. The last three fields may change on a resume."""
+
+    experiment: Experiment
+    out: Path
+    kernel: str = "auto"
+    chunk: int | None = None
+    shard: tuple[int, int] = (0, 1)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "out", local_path(self.out))
+        if self.kernel not in KERNELS:
+            raise unknown("kernel", self.kernel, KERNELS)
+        if self.chunk is not None and not (isinstance(self.chunk, Integral) and self.chunk >= 1):
+            raise UsageError(f"A chunk cannot have {self.chunk!r} runs. Give a whole number, 1 or more.")
+        if np.shape(self.shard) != (2,) or not all(isinstance(number, Integral) for number in self.shard):
+            raise UsageError(f"A shard cannot be {self.shard!r}. Give two whole numbers, such as (0, 4).")
+        if not 0 <= self.shard[0] < self.shard[1]:
+            raise UsageError(
+                f"There is no shard {self.shard[0]}/{self.shard[1]}. In I/N, I runs from 0 to N-1."
+            )
+
+    def prepare(self) -> tuple[Plan, list[Group]]:
+        """Check the settings, the folder and the learner, and write nothing."""
+        plan, schema = self._plan()
+        groups = [Group(plan, index, schema) for index in range(len(plan.groups))]
+        for group in groups:
+            group.check()
+        return plan, groups
+
+    def is_done(self) -> bool:
+        done = Folder(self.out).spans("results")
+        return not any(span.without(done) for span in self._plan()[0].spans(self.experiment.seeds))
+
+    def _plan(self) -> tuple[Plan, Schema]:
+        devices.configure()
+        schema = Schema(self.experiment.parts, self.experiment.source)
+        plan, folder = _resolve(self.experiment, schema), Folder(self.out)
+        return plan if folder.is_new() else _agreed(folder, plan, schema), schema
+
+    def open(self, plan: Plan) -> Folder:
+        """Create the folder or join it, and note that these seeds are wanted."""
+        folder = Folder(self.out)
+        folder.make()
+        with alone(folder):
+            if not folder.manifest.exists():
+                folder.write_plan(plan)
+        stored = folder.plan()
+        if (stored.parts, stored.settings, stored.groups, stored.cells) != (
+            plan.parts,
+            plan.settings,
+            plan.groups,
+            plan.cells,
+        ):
+            raise UsageError(
+                f"Another command has just started a different sweep in {self.out}. Choose another."
+            )
+        folder.request(self.experiment.seeds)
+        return folder
+
+
+def _resolve(experiment: Experiment, schema: Schema) -> Plan:
+    experiment = experiment.with_keys(schema.key)
+    given = {key: schema.parse(key, value) for key, value in experiment.settings.items()}
+    grid = {key: [schema.parse(key, value) for value in values] for key, values in experiment.grid.items()}
+    for key, values in grid.items():
+        if key in ("evaluate_every", "keep_weights", "best_by"):
+            raise UsageError(f"'{key}' holds for the whole sweep. Set it once, outside the grid.")
+        if len(set(values)) < len(values):
+            raise UsageError(f"The grid of '{key}' repeats a value: {values}. Give each once.")
+        if schema.settings[key].kind is float and not devices.numerics()["JAX_ENABLE_X64"]:
+            _warn_of_twins(key, values)
+    cells = math.prod(map(len, grid.values()))
+    if cells > MOST_CELLS or cells * len(experiment.seeds) > MOST_RUNS:
+        raise UsageError(
+            f"{len(experiment.seeds):,} seeds in {cells:,} grid cells are too many. "
+            f"The limits are {MOST_RUNS:,} runs and {MOST_CELLS:,} cells."
+        )
+    settings = {key: value for key, value in (schema.defaults() | given).items() if key not in grid}
+    traced = [key for key in grid if schema.settings[key].traced]
+    code, numerics = schema.modules.digests, devices.numerics()
+    return Plan(experiment.name, schema.parts, settings, grid, traced, experiment.source, code, numerics)
+
+
+def _warn_of_twins(key: str, values: list[float]) -> None:
+    for low, high in itertools.pairwise(sorted(values)):
+        if np.float32(low) == np.float32(high):
+            say_once(f"Warning: {low!r} and {high!r} are one float32, so two cells of {key} are the same.")
+            return
+
+
+def _agreed(folder: Folder, wanted: Plan, schema: Schema) -> Plan:
+    """The folder's plan, which numbers its runs, if it describes the same sweep as `wanted`."""
+
+    def flat(plan: Plan) -> dict[str, Any]:
+        # A setting that is newer than the folder counts as its default.
+        grid = {key: sorted(values, key=str) for key, values in plan.grid.items()}
+        return schema.defaults() | plan.parts | plan.settings | grid
+
+    stored = folder.plan()
+    there, here = flat(stored), flat(wanted)
+    keys = [key for key in here | there if there.get(key) != here.get(key)]
+    if stored.parts != wanted.parts:
+        keys = [key for key in keys if key in stored.parts | wanted.parts]
+    if keys:
+        changes = "; ".join(f"{key} is {there.get(key)!r} there and {here.get(key)!r} here" for key in keys)
+        raise UsageError(
+            f"{folder.path} holds a sweep with another config: {changes}. Match it, or choose another folder."
+        )
+    devices.check_numerics(stored.numerics, folder.path)
+    schema.modules.compare(stored.code, folder.path, say)
+    return stored

@@ -1,0 +1,93 @@
+"""A sweep as a Slurm job array, through submitit."""
+
+import shutil
+import signal
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxcomp.errors import UsageError
+from jaxcomp.sweeps.execute import execute
+from jaxcomp.sweeps.job import Job
+from jaxcomp.sweeps.settings import Setting
+
+# Our own options. Every other key goes to sbatch as it is.
+_OPTIONS = {
+    "jobs": Setting("jobs", int, 1, low=1, high=10_000),
+    "time": Setting("time (in minutes)", int, 60, low=1),
+    "signal_delay_s": Setting("signal_delay_s", int, 90, low=1),
+}
+MOST_TIMEOUTS = 1000
+
+
+class Shard:
+    """One job of the array. submitit calls `checkpoint` from a signal handler, and then requeues the job."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def __call__(self) -> None:
+        self.stop = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: self.stop.set())
+        # In a thread, so that the handler can wait for it to save.
+        with ThreadPoolExecutor(1) as pool:
+            self.running = pool.submit(execute, self.job, self.stop)
+            self.running.result()
+        if self.stop.is_set():
+            raise SystemExit(128 + signal.SIGTERM)
+
+    def checkpoint(self) -> Any:
+        from submitit.helpers import DelayedSubmission
+
+        if hasattr(self, "running"):
+            self.stop.set()
+            self.running.exception()
+        return DelayedSubmission(Shard(self.job))
+
+
+def logs(out: Path) -> Path:
+    """Beside the sweep's folder, which must stay free of submitit's pickles."""
+    return out.resolve().with_name(f"{out.resolve().name}.slurm")
+
+
+def check(options: Mapping[str, str]) -> dict[str, int]:
+    """Our own options' values, if this machine can submit."""
+    values = {key: setting.parse(options.get(key, setting.default)) for key, setting in _OPTIONS.items()}
+    for key in {"array", "nodes", "ntasks", "signal"} & options.keys():
+        raise UsageError(f"jaxcomp sets Slurm's '{key}' itself. Use --slurm jobs=N for more jobs.")
+    try:
+        import submitit  # noqa: F401
+    except ImportError:
+        raise UsageError("--slurm needs submitit. Install jaxcomp's `slurm` extra.") from None
+    if not shutil.which("sbatch"):
+        raise UsageError("There is no sbatch on this machine. Submit from a login node, or use --shard.")
+    return values
+
+
+def submit(job: Job, options: Mapping[str, str]) -> list[str]:
+    """Submit one job for each shard, and return their ids."""
+    ours = check(options)
+    if job.shard != (0, 1):
+        raise UsageError("--slurm makes its own shards. Drop --shard, and use --slurm jobs=N.")
+    import submitit
+
+    job.open(job.prepare()[0])
+    executor = submitit.SlurmExecutor(logs(job.out), max_num_timeout=MOST_TIMEOUTS)
+    executor.update_parameters(
+        job_name=job.experiment.name,
+        time=ours["time"],
+        signal_delay_s=ours["signal_delay_s"],
+        array_parallelism=ours["jobs"],
+        stderr_to_stdout=True,
+        additional_parameters={key: value or True for key, value in options.items() if key not in ours},
+    )
+    shards = [
+        Shard(replace(job, out=job.out.resolve(), shard=(i, ours["jobs"]))) for i in range(ours["jobs"])
+    ]
+    try:
+        return [submitted.job_id for submitted in executor.submit_array(shards)]
+    except submitit.core.utils.FailedJobError as error:
+        raise UsageError(f"Slurm refused the job: {str(error).strip()} Check the --slurm options.") from None

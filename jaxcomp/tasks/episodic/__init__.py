@@ -1,0 +1,1 @@
+"""Tasks that are played in episodes, and any gymnax environment as one."""

@@ -1,0 +1,230 @@
+"""Tasks that are played in episodes: the base class, and any gymnax environment as one."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxcomp.errors import UsageError, unknown
+from jaxcomp.protocol import Config, Keys, Metrics, static, traced
+from jaxcomp.tasks import bandit_env  # noqa: F401 (bandit_env registers with gymnax)
+from jaxcomp.tasks.episodic import wrappers
+from jaxcomp.tasks.episodic.check import check_environment
+from jaxcomp.tasks.episodic.load import constructor, load, signature
+from jaxcomp.tasks.episodic.spaces import flatten, observation_space
+
+# (key, memory, observation) -> (memory, action)
+Agent = Callable[[jax.Array, Any, jax.Array], tuple[Any, jax.Array]]
+# These never terminate: their time limit is the end of the meta-episode.
+META_TASKS = "BernoulliBandit-misc", "GaussianBandit-misc"
+MOST_EVALUATION_EPISODES = 500_000_000
+
+
+class Transition(NamedTuple):
+    """One step's outcome. At an episode's end `observation` is its last, never the next one's first."""
+
+    observation: jax.Array
+    state: Any
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    info: dict[str, Any]
+
+
+class _Progress(NamedTuple):
+    """Where an evaluation episode has got to."""
+
+    done: jax.Array
+    time: Any
+    observation: jax.Array
+    state: Any
+    memory: Any
+
+
+def streams(keys: Keys) -> tuple[jax.Array, jax.Array]:
+    """A run's keys for training episodes and for evaluation episodes, which so never coincide."""
+    return jax.random.fold_in(keys.order, 0), jax.random.fold_in(keys.order, 1)
+
+
+class Episodic(Config):
+    """A gymnax environment with discrete actions, and how an agent is scored on it.
+
+    A subclass needs only `make`. It overrides `score` and `metrics` for metrics of its own.
+    """
+
+    evaluation_episodes: int = static(256, low=1, high=MOST_EVALUATION_EPISODES)
+    """How many episodes each evaluation plays."""
+    discount: float = traced(0.9, low=0, high=1)
+    """The factor by which each step's delay lowers the value of a reward."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A subclass may override or call `draw_noise` by its other name, `chance`."""
+        super().__init_subclass__(**kwargs)
+        if cls.draw_noise is cls.chance:
+            return
+        names = "draw_noise", "chance"
+        nearest = next(vars(base)[name] for base in cls.__mro__ for name in names if name in vars(base))
+        for name in names:
+            setattr(cls, name, nearest)
+
+    def make(self) -> tuple[Any, Any]:
+        """The environment and its parameters."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `make` method")
+
+    @property
+    def horizon(self) -> int:
+        """The most steps that an episode can take."""
+        return int(self.make()[1].max_steps_in_episode)
+
+    @property
+    def actions(self) -> int:
+        env, params = self.make()
+        return int(env.action_space(params).n)
+
+    @property
+    def bootstraps(self) -> bool:
+        """Whether the time limit interrupts an episode that would go on, so that its future has value."""
+        return True
+
+    def scale(self, reward: jax.Array) -> jax.Array:
+        """A reward as the learner should see it. Metrics use raw rewards."""
+        return reward
+
+    def reset(self, key: jax.Array, training: bool) -> tuple[jax.Array, Any]:
+        env, params = self.make()
+        observation, state = env.reset(key, params)
+        return flatten(observation_space(env, params), observation), state
+
+    def draw_noise(self, key: jax.Array) -> jax.Array:
+        """What `step` needs of its key. Learners draw this for many steps at once, which is faster."""
+        return key
+
+    chance = draw_noise
+
+    def step(self, noise: jax.Array, state: Any, action: jax.Array) -> Transition:
+        env, params = self.make()
+        result = wrappers.step(env, noise, state, action, params)
+        observation, state, reward, terminated, truncated, info = result
+        observation = flatten(observation_space(env, params), observation)
+        reward = jnp.asarray(reward, jnp.float32).reshape(())
+        return Transition(observation, state, reward, terminated, truncated, info)
+
+    def score(self, state: Any, transition: Transition) -> dict[str, jax.Array]:
+        """Float arrays to be summed over an evaluation episode, for the step taken from `state`."""
+        return {"episode_return": transition.reward, "episode_length": jnp.float32(1)}
+
+    def metrics(self, totals: dict[str, jax.Array]) -> Metrics:
+        """Named scalars, from the sums of `score` with a leading axis of episodes."""
+        return {name: total.mean() for name, total in totals.items()}
+
+    def play(self, key: jax.Array, agent: Agent, memory: Any) -> dict[str, jax.Array]:
+        """The sums of `score` over one episode of an agent that starts with `memory`."""
+        reset_key, steps_key = jax.random.split(key)
+
+        def step(now: _Progress) -> tuple[_Progress, dict[str, jax.Array]]:
+            agent_key, env_key = jax.random.split(jax.random.fold_in(steps_key, now.time))
+            memory, action = agent(agent_key, now.memory, now.observation)
+            after = self.step(self.draw_noise(env_key), now.state, action)
+            done = after.terminated | after.truncated | (now.time + 1 >= self.horizon)
+            score = self.score(now.state, after)
+            return _Progress(done, now.time + 1, after.observation, after.state, memory), score
+
+        def running(carry: tuple) -> jax.Array:
+            now, _ = carry
+            return ~now.done
+
+        def accumulate(carry: tuple) -> tuple:
+            now, totals = carry
+            now, score = step(now)
+            return now, jax.tree.map(jnp.add, totals, score)
+
+        start = _Progress(jnp.bool_(False), 0, *self.reset(reset_key, training=False), memory)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, start)[1])
+        _, totals = jax.lax.while_loop(running, accumulate, (start, zeros))
+        return totals
+
+    def evaluate(self, key: jax.Array, agent: Agent, memory: Any) -> Metrics:
+        keys = jax.random.split(key, self.evaluation_episodes)
+        return self.metrics(jax.vmap(lambda key: self.play(key, agent, memory))(keys))
+
+
+class GymnaxTask(Episodic):
+    """An environment by its gymnax name, or as "module:Class", with its default parameters.
+
+    Each setting that a subclass adds replaces the environment's parameter of that name. If there is no such
+    parameter, the setting is an argument of the environment's constructor.
+    """
+
+    environment: str = static("")
+    """The environment's gymnax name, or "module:Class" for one of your own."""
+    max_steps: int = static(0, low=0, high=2**31 - 1)
+    """The time limit of an episode, or 0 for the environment's own."""
+    bootstrap: bool = static(True)
+    """Whether an episode's value goes on past the time limit, rather than truly ending there."""
+
+    def make(self) -> tuple[Any, Any]:
+        env = load(self.environment, **self._arguments())
+        changes = self._added(self._parameter_names())
+        if self.max_steps:
+            changes["max_steps_in_episode"] = self.max_steps
+        return env, env.default_params.replace(**changes) if changes else env.default_params
+
+    @property
+    def bootstraps(self) -> bool:
+        inside = wrappers.layers(self.make()[0])[1:]
+        names = [self.environment, *(getattr(env, "name", None) for env in inside)]
+        return self.bootstrap and not any(name in META_TASKS for name in names)
+
+    def check(self) -> None:
+        if not self.environment:
+            raise UsageError("The task 'gymnax' needs the setting `environment`, such as \"CartPole-v1\".")
+        _check(self.environment, constructor(self.environment), **self._arguments())
+
+    def _added(self, among: set[str]) -> dict[str, Any]:
+        """The values of the settings that a subclass adds and that are named in `among`."""
+        added = _fields(self) - _fields(GymnaxTask)
+        return {name: getattr(self, name) for name in sorted(among & added)}
+
+    def _required_names(self) -> set[str]:
+        """The arguments without which the environment cannot be made."""
+        return {name for name, each in signature(self.environment).items() if each.default is each.empty}
+
+    def _parameter_names(self) -> set[str]:
+        required = self._added(self._required_names())
+        self._require_static(required)
+        params = getattr(load(self.environment, **required), "default_params", None)
+        return _fields(params) if dataclasses.is_dataclass(params) else set()
+
+    def _arguments(self) -> dict[str, Any]:
+        """The settings that go to the constructor."""
+        if _fields(self) == _fields(GymnaxTask):
+            return {}
+        accepted, parameters = signature(self.environment), self._parameter_names()
+        arguments = self._added((_fields(self) - parameters) | self._required_names())
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+        for name in arguments:
+            if name not in accepted and not takes_any:
+                raise unknown(f"parameter of {self.environment}", name, {*parameters, *accepted})
+        self._require_static(arguments)
+        return arguments
+
+    def _require_static(self, arguments: dict[str, Any]) -> None:
+        for field in dataclasses.fields(self):
+            if field.name in arguments and field.metadata.get("pytree_node", True):
+                raise UsageError(
+                    f"'{field.name}' goes to the constructor of {self.environment}, so it cannot be traced. "
+                    f"Declare {type(self).__name__}.{field.name} with `static`."
+                )
+
+
+def _fields(dataclass: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(dataclass)}
+
+
+@functools.cache  # every cell of a grid asks
+def _check(name: str, make: Callable[..., Any], /, **arguments: Any) -> None:
+    """`make` only keys the cache, so that a class that a notebook defines anew is checked anew."""
+    check_environment(name, load(name, **arguments))

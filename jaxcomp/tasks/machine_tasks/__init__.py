@@ -1,0 +1,1 @@
+"""The public lookup-table data set, and generated splits like it."""

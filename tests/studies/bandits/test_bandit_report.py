@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxcomp.bench.bandit import plain as bandit_plain
+from jaxcomp.learners.a2c import A2C
+from jaxcomp.reports.sections import Plot, Table
+from jaxcomp.studies.bandits import section as bandits
+from jaxcomp.tasks.bandit import COMBINATIONS, Bandit
+
+
+def runs(regrets, seeds=5, **settings):
+    columns = [*bandits.TRIALS, *(f"regret_1_{name.replace('-', '_')}" for name in COMBINATIONS)]
+    values = np.resize(regrets, 9) + 0.001 * np.arange(seeds)[:, None]
+    return pd.DataFrame(values, columns=columns).assign(**{"rule": "additive", "curriculum": True} | settings)
+
+
+def section(monkeypatch, tmp_path, sweeps):
+    monkeypatch.setattr(bandits, "read", lambda folder: sweeps.get(folder.name))
+    return bandits.section(tmp_path)
+
+
+def test_with_no_sweeps_there_are_only_the_example_tasks(tmp_path):
+    found = bandits.section(tmp_path)
+    assert [item.name for item in found.items] == ["bandit-tasks"]
+    assert not found.claims
+
+
+def test_verdicts_follow_the_runs(monkeypatch, tmp_path):
+    stalled = runs([2.9, 1.6, 1.3, 1.3, 1.3], curriculum=False)
+    sweeps = {
+        "bandit-gp": pd.concat([runs(0.04), stalled]),
+        "bandit-meta-rl": runs(0.04, seeds=2, episodes=200, batch_size=1),
+    }
+    found = section(monkeypatch, tmp_path, sweeps)
+    assert {claim.text: (claim.verdict, claim.shortened) for claim in found.claims} == {
+        "GP, additive, no curriculum: regret on the first trial": ("agrees", False),
+        "GP, additive, no curriculum: regret on the fifth trial": ("differs", False),
+        "GP, additive, with curriculum: regret on the first trial": ("agrees", False),
+        "GP, additive, with curriculum: regret's fall from trial 1 to 5": ("agrees", False),
+        "Meta-RL, additive, with curriculum: regret on the first trial": ("too few runs to tell", True),
+        "Meta-RL, additive, with curriculum: regret's fall from trial 1 to 5": ("too few runs to tell", True),
+    }
+    figure = [item for item in found.items if isinstance(item, Plot)][1].figure
+    drawn = [bars.lines[0].get_ydata().tolist() for bars in figure.axes[0].containers]
+    assert stalled[bandits.TRIALS].mean().tolist() in drawn
+
+
+def test_tables_pick_the_right_runs_and_columns(monkeypatch, tmp_path):
+    gp = {"curriculum": False, "prior_mean": "sum", "hyperparameters": "fixed"}
+    sweeps = {
+        "bandit-catch-up": pd.concat([runs(1.3, policy="greedy", **gp), runs(0.2, policy="ucb", **gp)]),
+        "bandit-withheld": runs([1, 1, 1, 1, 1, 1, 2, 7, 3], withhold="rising-even"),
+        "bandit-references": runs([3, 3, 3, 3, 3, 4, 4, 5, 4], agent="random"),
+        "bandit-bounded": runs(2, budget=100, episodes=64_000, description_length=95.0),
+    }
+    items = section(monkeypatch, tmp_path, sweeps).items
+    _, catch_up, withheld, bounded = (item.frame for item in items if isinstance(item, Table))
+    assert catch_up["catches up"].tolist() == ["no", "yes"]
+    row = withheld.loc[0, ["on the rest", "on the withheld", "random there"]]
+    assert [round(float(text.split()[0])) for text in row] == [2, 7, 5]
+    assert bounded["nats used"].tolist() == [95]
+    assert "64,000 episodes" in items[-1].caption
+
+
+def test_the_flax_baseline_learns():
+    advance = bandit_plain.flax_vmap(
+        A2C(task=Bandit(curriculum=False), hidden_size=16, learning_rate=3e-3), 2
+    )
+    advance(4000)
+    assert np.mean([advance(1) for _ in range(300)]) > 9  # a random agent gets 8.2
+
+
+def test_the_torch_baseline_learns():
+    pytest.importorskip("torch")
+    constant = Bandit(
+        discount=0.0, curriculum=False, noise=0.0, max_slope=0.0, max_amplitude=0.0, min_intercept=7.5
+    )
+    advance = bandit_plain.torch_loop(A2C(task=constant, entropy_weight=0.0, learning_rate=1e-2), 1)
+    first = advance(1)
+    assert abs(advance(100)) < first / 5

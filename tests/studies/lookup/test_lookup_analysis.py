@@ -1,0 +1,119 @@
+import io
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from places import ROOT
+
+import jaxcomp
+from jaxcomp.reports.sections import Plot
+from jaxcomp.studies.lookup import beyond as lookup_beyond
+from jaxcomp.studies.lookup import needles
+from jaxcomp.studies.lookup import section as lookup
+from jaxcomp.studies.lookup.runs import Runs, extremes, reruns, spread
+from jaxcomp.tasks.lookup import Lookup
+
+DOCS = ROOT / "docs"
+
+
+def runs(heldout, episodes=1_000_000, **columns):
+    frame = pd.DataFrame({"heldout_accuracy": heldout, "train_accuracy": 1.0, "status": "ok", **columns})
+    frame["seed"] = frame.get("seed", frame.index)
+    return Runs(Path(), frame, {"atomic_episodes": episodes, "mixed_episodes": episodes})
+
+
+def test_chance_agrees_with_sampled_answers():
+    rng = np.random.default_rng(0)
+    characters, well_formed = lookup.chance(Lookup())
+    assert characters == pytest.approx((rng.integers(3, size=(10**6, 7)) == 0).all(1).mean(), rel=0.15)
+    assert well_formed == pytest.approx((rng.integers(2, size=(10**5, 6)) == 0).all(1).mean(), rel=0.1)
+
+
+def test_reruns_leave_out_the_runs_that_were_picked():
+    frame = runs([0.9, 0.2, 0.3, 0.0], seed=[0, 1, 0, 1], init_seed=[0, 0, 1, 1]).frame
+    assert {seed: list(sample) for seed, sample in reruns(frame).items()} == {0: [0.2], 1: [0.3]}
+
+
+def test_reruns_are_titled_with_their_score_in_the_search():
+    study = {
+        "search": runs([0.75, 0.25], seed=[3, 1]),
+        "initialisation": runs([0.1, 0.2, 0.3], seed=100, init_seed=[3, 1, 7]),
+    }
+    assert {title: list(sample) for title, sample in lookup._named_reruns(study).items()} == {
+        "Seed 1, 25% in the search": [0.2],
+        "Seed 3, 75% in the search": [0.1],
+        "Seed 7": [0.3],
+    }
+
+
+def test_the_extremes_are_two_seeds_that_did_not_diverge():
+    assert extremes(runs([0.5, np.nan, 0.1, 0.5, 0.1], seed=[9, 8, 7, 6, 5]).frame) == [6, 5]
+    assert extremes(runs([0.0, 0.0, 0.0]).frame) == [0, 1]
+
+
+def test_a_diverged_run_is_counted_and_is_a_miss():
+    row = spread(runs([1.0, 0.95, np.nan], status=["ok", "ok", "diverged"]).frame)
+    assert row["Runs"] == "3 (1 diverged)"
+    assert row["Runs above 90%"].startswith("66.7%")
+
+
+def test_a_control_is_compared_with_a_search_of_its_own_length(tmp_path):
+    noise = np.linspace(-0.01, 0.01, 9)
+    study = {name: Runs.read(tmp_path / name) for name in lookup.NAMES}
+    study |= {"search": runs(0.2 + noise), "short": runs(0.4 + noise, 10)}
+    study |= {"shuffled-codes": runs(0.2 + noise, 10), "final-only": runs(0.2 + noise)}
+    claims = {claim.text.split()[0]: (claim.verdict, claim.shortened) for claim in lookup.claims(study)}
+    assert claims["Shuffling"] == ("differs", True)
+    assert claims["Asking"] == ("agrees", False)
+
+
+def test_the_fitted_mean_gets_no_verdict(tmp_path):
+    assert not [claim for claim in lookup.section(tmp_path).claims if "19.6" in claim.paper]
+
+
+def test_a_needle_parts_from_the_bulk_when_it_leaves_it_for_good():
+    lines = {
+        0: [0.1, 0.2, 0.2, 0.2],
+        1: [0.1, 0.1, 0.1, 0.1],
+        2: [0.5, 0.1, 0.6, 0.9],  # ahead at first, and then behind again
+        3: [0.0, 0.3, 0.4, 0.85],
+        4: [0.7, 0.7, 0.7, 0.7],  # in neither group
+    }
+    search = runs([line[-1] for line in lines.values()]).frame
+    curves = pd.DataFrame(lines, index=[10, 20, 30, 40]).rename_axis(index="step", columns="seed")
+    curves = curves.stack().rename("heldout_accuracy").reset_index()
+    assert needles.partings(search, curves).to_dict() == {2: 30, 3: 20}
+    assert list(needles.table(search)["Runs"]) == ["2", "1", "2"]
+    assert "cannot say" in needles.account(search[:2], curves)
+
+
+def test_the_sections_cope_with_no_sweeps(tmp_path):
+    assert {claim.verdict for claim in lookup.section(tmp_path).claims} == {"too few runs to tell"}
+    assert "None of these" in lookup_beyond.section(tmp_path).items[0]
+
+
+def test_the_sections_draw_real_sweeps(tmp_path):
+    tiny = {"atomic_episodes": 20, "mixed_episodes": 20, "hidden_size": 8}
+    jaxcomp.sweep("lookup-haystack", tmp_path / "lookup-haystack", seeds=2, settings=tiny, kernel="xla")
+    for name in "lookup-regularised", "lookup-search":
+        (tmp_path / name).symlink_to(tmp_path / "lookup-haystack")
+    paper, beyond = lookup.section(tmp_path), lookup_beyond.section(tmp_path)
+    plots = [item for item in (*paper.items, *beyond.items) if isinstance(item, Plot)]
+    assert [plot.name for plot in plots] == [
+        "lookup-figure-3",
+        "lookup-needles",
+        "lookup-figure-4",
+        "lookup-regularised",
+    ]
+    assert "a rate of 0.001" in paper.items[-1].caption
+    for plot in plots:
+        plot.figure.savefig(io.BytesIO(), dpi=30)
+    assert {(claim.ours.runs, claim.shortened) for claim in paper.claims} == {(0, False), (2, True)}
+
+
+def test_the_docs_show_the_committed_runs():
+    page = (DOCS / "lookup.md").read_text("utf-8")
+    tables = runpy.run_path(str(DOCS / "results" / "lookup_tables.py"))["tables"]()
+    assert [name for name, text in tables.items() if text not in page] == []

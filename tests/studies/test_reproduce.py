@@ -1,0 +1,74 @@
+"""`jaxcomp reproduce`, on tiny stand-ins for the search and its reruns."""
+
+import re
+
+import pytest
+
+import jaxcomp
+from jaxcomp.studies import reproduce
+from jaxcomp.studies.lookup.runs import extremes
+from jaxcomp.sweeps import slurm
+from jaxcomp.sweeps.execute import execute
+from jaxcomp.sweeps.experiment import Experiment
+from jaxcomp.sweeps.job import Job
+
+SEARCH, RERUNS = "lookup-haystack", "lookup-haystack-initialisation"
+TINY = {"atomic_episodes": 0, "mixed_episodes": 20_000, "hidden_size": 8, "learning_rate": 0.01}
+
+
+@pytest.fixture
+def tiny(monkeypatch):
+    names = SEARCH, RERUNS
+    small = {
+        name: Experiment.read(name).override(seeds, TINY)
+        for name, seeds in zip(names, ("6", "100:102"), strict=True)
+    }
+    monkeypatch.setattr(reproduce, "jobs", lambda out, *_: [Job(small[name], out / name) for name in names])
+
+
+def test_the_reruns_come_last_and_people_need_their_data(tmp_path):
+    without, given = (
+        [job.experiment.name for job in reproduce.jobs(tmp_path, "laptop", data)] for data in (None, tmp_path)
+    )
+    assert without[-1] == RERUNS and SEARCH in without
+    assert set(given) - set(without) == {"people-bounded", "people-meta-rl"}
+
+
+def test_the_search_at_the_low_rate_runs_only_where_it_has_begun(tmp_path):
+    def names():
+        return {job.experiment.name for job in reproduce.jobs(tmp_path, "smoke", None)}
+
+    before = names()
+    begun = Job(Experiment.read("lookup-search").at_scale("smoke"), tmp_path / "lookup-search")
+    begun.open(begun.prepare()[0])
+    assert SEARCH in before and names() - before == {"lookup-search"}
+
+
+def test_it_estimates_trains_reruns_the_extremes_and_reports(tiny, tmp_path, capsys):
+    page = reproduce.reproduce(tmp_path, "paper", None, {}).read_text()
+    said = capsys.readouterr().err
+    assert said.index("In all about") < said.index("[1/2]")
+    picked = extremes(jaxcomp.load(tmp_path / SEARCH))
+    assert set(jaxcomp.load(tmp_path / RERUNS)["init_seed"]) == set(picked)
+    assert "best and worst" in page and "other seeds" not in page and "shortened runs" in page
+    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert {path.suffix for path in tmp_path.glob("figures/lookup-figures-8-9.*")} == {".png", ".pdf"}
+
+    tables = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/results/*")}
+    assert reproduce.reproduce(tmp_path, "paper", None, {}).read_text() == page
+    assert tables == {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/results/*")}
+
+
+def test_reruns_that_have_begun_keep_their_seeds(tiny, tmp_path):
+    search, reruns = reproduce.jobs(tmp_path)
+    execute(search)
+    execute(Job(reruns.experiment.override(grid={"init_seed": [50, 51]}), reruns.out))
+    assert "other seeds" in reproduce.reproduce(tmp_path, "laptop", None, {}).read_text()
+
+
+def test_on_slurm_the_reruns_wait_for_the_search(tiny, tmp_path, monkeypatch):
+    submitted = []
+    monkeypatch.setattr(slurm, "check", lambda _: None)
+    monkeypatch.setattr(slurm, "submit", lambda job, _: submitted.append(job.experiment.name) or ["1_0"])
+    assert reproduce.reproduce(tmp_path, "laptop", None, {"jobs": "2"}) is None
+    assert submitted == [SEARCH]

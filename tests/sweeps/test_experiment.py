@@ -1,0 +1,44 @@
+"""One experiment file extending another."""
+
+import pytest
+
+from jaxcomp import UsageError
+from jaxcomp.sweeps.experiment import Experiment
+
+
+def test_a_file_changes_only_what_it_names(tmp_path):
+    (tmp_path / "base.toml").write_text(
+        'extends = "lookup-search"\nseeds = 3\n[settings]\nbits = 2\n[grid]\ntables = [2, 3]\ndepth = [2, 3]'
+    )
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner" / "mine.toml").write_text(
+        'extends = "../base.toml"\n[settings]\ntables = 4\n[grid]\nstaleness = [1, 2]'
+    )
+    mine, search = Experiment.read(tmp_path / "inner" / "mine.toml"), Experiment.read("lookup-search")
+    assert (mine.name, mine.parts, mine.seeds, mine.scales) == ("mine", search.parts, range(3), {})
+    assert mine.grid == {"depth": [2, 3], "staleness": [1, 2]}
+    assert mine.settings | {"staleness": 40} == search.settings | {"bits": 2, "tables": 4}
+
+
+@pytest.mark.parametrize(("line", "folder"), [("seeds = 2", "."), ('task = "other:Task"', "inner")])
+def test_modules_are_looked_for_beside_the_file_that_names_them(tmp_path, line, folder):
+    (tmp_path / "base.toml").write_text('learner = "mine:Learner"')
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner" / "mine.toml").write_text(f'extends = "../base.toml"\n{line}')
+    assert Experiment.read(tmp_path / "inner" / "mine.toml").source == str(tmp_path / folder)
+
+
+@pytest.mark.parametrize(
+    ("base", "message"),
+    [
+        ('"other.toml"', "extends itself"),
+        ('"nowhere.toml"', "Cannot read .*nowhere.toml"),
+        ('"lookup-haystak"', "Did you mean 'lookup-haystack'"),
+        ('["lookup-search"]', "'extends' cannot be"),
+    ],
+)
+def test_a_bad_base_is_named(tmp_path, base, message):
+    (tmp_path / "mine.toml").write_text(f"extends = {base}")
+    (tmp_path / "other.toml").write_text('extends = "mine.toml"')
+    with pytest.raises(UsageError, match=message):
+        Experiment.read(tmp_path / "mine.toml")

@@ -1,0 +1,130 @@
+"""`--slurm` against a real one-node cluster, which this file starts on loopback and stops again."""
+
+import getpass
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from pandas.testing import assert_frame_equal
+from walk import WALK, finish, start, wait_for
+
+import jaxcomp
+from jaxcomp.sweeps.status import status
+
+pytestmark = pytest.mark.slurm
+
+CONFIG = """
+ClusterName=jaxcomp
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser={user}
+SlurmdUser={user}
+AuthType=auth/munge
+AuthInfo=socket={root}/munge.socket
+StateSaveLocation={root}/state
+SlurmdSpoolDir={root}/spool
+SlurmctldPidFile={root}/slurmctld.pid
+SlurmdPidFile={root}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+NodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs=4
+PartitionName=main Nodes=node Default=YES State=UP
+"""
+
+
+def slurm(*args):
+    return subprocess.run(args, capture_output=True, text=True, check=False).stdout.strip()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    for program in ("munged", "slurmctld", "slurmd", "sbatch"):
+        assert shutil.which(program), "install munge, slurmctld, slurmd and slurm-client"
+    with ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm")))
+        host, ports = socket.gethostname().partition(".")[0], (free_port(), free_port())
+        (root / "slurm.conf").write_text(
+            CONFIG.format(root=root, host=host, ports=ports, user=getpass.getuser())
+        )
+        (root / "munge.key").write_bytes(os.urandom(128))
+        # Before any client call, or the client looks for a controller through DNS.
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv("SLURM_CONF", str(root / "slurm.conf"))
+
+        def daemon(*args):
+            process = subprocess.Popen(
+                args, stdout=stack.enter_context((root / args[0]).open("w")), stderr=subprocess.STDOUT
+            )
+            stack.callback(process.wait)
+            stack.callback(process.terminate)
+            return process
+
+        files = [f"--{kind}-file={root}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        munge = daemon("munged", "--foreground", "--force", f"--socket={root}/munge.socket", *files)
+        wait_for((root / "munge.socket").exists, munge)
+        daemon("slurmctld", "-D")
+        node = daemon("slurmd", "-D", "-N", "node")
+        wait_for(lambda: slurm("sinfo", "-h", "-o", "%t") == "idle", node)
+        yield
+        slurm("scancel", "--signal=KILL", "--full", "--partition=main")
+
+
+def test_a_requeued_and_a_killed_job_finish_after_a_resubmission(cluster, tmp_path):
+    out, settings = tmp_path / "out", {"length": 2_000_000, "evaluate_every": 1_000_000}
+    flags = [f"--set={key}={value}" for key, value in settings.items()]
+
+    def submit():
+        command = (
+            "run",
+            WALK,
+            "--out",
+            out,
+            *flags,
+            "--slurm=jobs=3",
+            "--slurm=time=30",
+            "--slurm=partition=main",
+        )
+        return finish(start(*command, JAXCOMP_CHECKPOINT_SECONDS="1"))[0].split()
+
+    requeued = submit()[0]
+    wait_for(lambda: any(out.glob("checkpoints/g0-000000-*")))
+    slurm("scancel", "--signal=USR2", requeued)  # what Slurm sends ahead of the time limit
+    wait_for(lambda: any(out.glob("checkpoints/g0-000002-*")))
+    # scancel would send SIGTERM first, and let it save.
+    os.kill(int(re.search(r"seeds 2:4: process (\d+)", status(out))[1]), signal.SIGKILL)
+    wait_for(lambda: slurm("squeue", "-h", "-j", requeued, "-o", "%T") == "PENDING")
+    assert "missing: seeds 0:2" in status(out)  # it saved and let go of its runs, and did not just die
+    # Shorten the two minutes' hold, but let the node finish with the old job first.
+    slurm("scontrol", "update", f"jobid={requeued}", "StartTime=now+10")
+    wait_for(lambda: not slurm("squeue", "-h"))
+    assert list(jaxcomp.load(out)["seed"]) == [0, 1, 4, 5]
+    assert "failed: seeds 2:4" in status(out)
+
+    submit()
+    wait_for(lambda: not slurm("squeue", "-h"))
+    assert_frame_equal(jaxcomp.load(out), jaxcomp.sweep(WALK, tmp_path / "unbroken", settings=settings))
+    assert not [*out.rglob("*.pkl"), *out.glob("claims/*"), *out.glob("checkpoints/*")]
+
+
+def test_an_option_that_slurm_refuses_is_explained(cluster, tmp_path):
+    error = finish(start("run", WALK, "--out", tmp_path / "out", "--slurm", "partition=nowhere"), code=2)[1]
+    assert "invalid partition" in error and "Traceback" not in error

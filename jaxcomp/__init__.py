@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jaxcomp.protocol import Keys, Learner, static, traced
     from jaxcomp.sweeps.results import load, load_curves
     from jaxcomp.sweeps.weights import restore
+    from jaxcomp.tasks.episodic.meta import MetaTask
     from jaxcomp.tasks.episodic.task import GymnaxTask
     from jaxcomp.tasks.tokens import Episode, TokenTask
 
@@ -18,6 +19,7 @@ __all__ = [
     "GymnaxTask",
     "Keys",
     "Learner",
+    "MetaTask",
     "SweepError",
     "TokenTask",
     "UsageError",
@@ -35,6 +37,7 @@ _HOMES = {
     "GymnaxTask": "tasks.episodic.task",
     "Keys": "protocol",
     "Learner": "protocol",
+    "MetaTask": "tasks.episodic.meta",
     "TokenTask": "tasks.tokens",
     "load": "sweeps.results",
     "load_curves": "sweeps.results",

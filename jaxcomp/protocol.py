@@ -37,6 +37,12 @@ def since(release: int, setting: Any) -> Any:
     return setting
 
 
+def also_under(prefix: str, setting: Any) -> Any:
+    """Give a setting a second full name, as `core.hidden_size` is for `learner.hidden_size`."""
+    setting.metadata = MappingProxyType({**setting.metadata, "also_under": prefix})
+    return setting
+
+
 def part(default: str) -> Any:
     """A nested `Config`, such as a learner's task, chosen by the experiment file's key of the same name.
 
@@ -47,6 +53,9 @@ def part(default: str) -> Any:
 
 class Config(struct.PyTreeNode):
     """Frozen settings. Fields are declared with `static`, `traced` or `part`."""
+
+    first_release: ClassVar[int] = 1
+    """As `since`, for all the settings of a built-in class."""
 
     def check(self) -> None:
         """Raise `UsageError` if the settings cannot work. Runs on plain values, before any work."""
@@ -70,6 +79,8 @@ class Learner(Config):
 
     cpu_batch: ClassVar[int] = 1
     """How many runs one CPU core should `vmap` together: more amortises overhead, fewer stays in cache."""
+    fewest_steps_between_points: ClassVar[int] = 1000
+    """Of a curve, unless the user sets `evaluate_every`."""
 
     @property
     def steps(self) -> int:

@@ -6,6 +6,8 @@ LEARNERS = {
     "evolution": "jaxcomp.learners.evolution:Evolution",
     "seq2seq": "jaxcomp.learners.seq2seq:Seq2Seq",
     "a2c": "jaxcomp.learners.a2c:A2C",
+    "ppo": "jaxcomp.learners.ppo:PPO",
+    "references": "jaxcomp.learners.references.learner:References",
     "bounded-a2c": "jaxcomp.studies.bandits.bounded:BoundedA2C",
     "gp": "jaxcomp.learners.gp.learner:GP",
 }
@@ -14,6 +16,8 @@ TASKS = {
     "machine-tasks": "jaxcomp.tasks.machine_tasks.task:MachineTasks",
     "bandit": "jaxcomp.tasks.bandit:Bandit",
     "bandit-pool": "jaxcomp.studies.bandits.pool.task:BanditPool",
+    "bernoulli": "jaxcomp.tasks.bernoulli:Bernoulli",
+    "two-step": "jaxcomp.tasks.two_step:TwoStep",
     "gymnax": "jaxcomp.tasks.episodic.task:GymnaxTask",
 }
 NAMES = LEARNERS | TASKS

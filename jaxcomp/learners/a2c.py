@@ -1,5 +1,6 @@
 """Advantage actor-critic with a recurrent network: one update after each batch of whole episodes."""
 
+import warnings
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -8,10 +9,18 @@ import optax
 from flax import nnx
 
 from jaxcomp.errors import UsageError
-from jaxcomp.learners import optimisers
-from jaxcomp.models.actor_critic import Activations, ActorCritic
+from jaxcomp.learners import early_end, optimisers
+from jaxcomp.learners.advantages import gae
+from jaxcomp.models.actor_critic import Activations, ActorCritic, SwappedActorCritic
+from jaxcomp.models.agent import modules
+from jaxcomp.models.agent.cores import make_core
+from jaxcomp.models.agent.encoder import make_encoder
+from jaxcomp.models.agent.trained import Trained
 from jaxcomp.models.lstm import Memory
-from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
+from jaxcomp.protocol import Keys, Learner, Metrics, also_under, part, since, static, traced
+from jaxcomp.tasks.episodic import probe
+from jaxcomp.tasks.episodic.actions import action_space, is_discrete
+from jaxcomp.tasks.episodic.feedback import with_feedback
 from jaxcomp.tasks.episodic.task import Episodic, streams
 
 Weights = dict[str, Any]
@@ -49,6 +58,10 @@ class Rollout(NamedTuple):
     mask: jax.Array
     last_value: jax.Array
 
+    def first(self, steps: int) -> "Rollout":
+        first_memory, *by_step, last_value = self
+        return Rollout._make([first_memory, *jax.tree.map(lambda x: x[:steps], by_step), last_value])
+
 
 class A2C(Learner):
     """Every episode starts from a blank memory.
@@ -64,12 +77,12 @@ class A2C(Learner):
     """How many episodes a run trains on, whatever the batch size."""
     batch_size: int = static(1, low=1, high=MOST_BATCH_SIZE)
     """How many episodes make one update."""
-    hidden_size: int = static(48, low=1, high=MOST_HIDDEN_SIZE)
-    """The number of units in the LSTM and in each hidden layer above it."""
+    hidden_size: int = also_under("core", static(48, low=1, high=MOST_HIDDEN_SIZE))
+    """The number of units in the core and in each hidden layer above it."""
     unroll: int = static(100, low=1, high=INT32_MAX)
     """The most steps that gradients flow back through."""
     learning_rate: float = traced(1e-3, low=0)
-    """Adam's learning rate, before annealing."""
+    """The learning rate, before annealing."""
     anneal_fraction: float = traced(0.4, low=0, high=1)
     """The rate falls linearly to zero over this last fraction of the run, and 0 keeps it constant."""
     value_weight: float = traced(0.5, low=0)
@@ -78,11 +91,29 @@ class A2C(Learner):
     """The first weight of the policy's entropy bonus, which falls linearly to zero over the run."""
     max_gradient_norm: float = traced(40.0, low=0)
     """Gradients are clipped to this global norm."""
+    feedback: bool = since(2, static(False))
+    """Whether the agent sees its last action, its last reward, and whether an episode has just ended."""
+    discount: float | None = since(2, traced(None, low=0, high=1))
+    """The factor by which each step's delay lowers the value of a reward. Unset, it is the task's."""
+    gae_lambda: float = since(2, traced(0.0, low=0, high=1))
+    """GAE's λ, from one-step errors at 0 to whole returns at 1."""
+    weight_decay: float = since(2, traced(0.0, low=0))
+    """Decoupled weight decay, as in `optax.adamw`."""
+    core: str = since(2, static("lstm"))
+    """The memory: "lstm", "gru", "none", or a Flax recurrent cell as "module:Class"."""
+    encoder: str = since(2, static("none"))
+    """A Flax module, as "module:Class", that turns each observation into features."""
+    optimiser: str = since(2, static("adam"))
+    """An Optax optimiser's name, or "module:function" for one of your own that takes the learning rate."""
 
     def check(self) -> None:
         if not isinstance(self.task, Episodic):
             raise UsageError(
                 f"A2C cannot play {type(self.task).__name__}. Use the task 'bandit' or 'gymnax'."
+            )
+        if not is_discrete(space := action_space(self.task)):
+            raise UsageError(
+                f'The task has {type(space).__name__} actions, not discrete ones. Use learner = "ppo" for it.'
             )
         if self.max_gradient_norm == 0:
             raise UsageError(
@@ -96,39 +127,57 @@ class A2C(Learner):
                 f"batch_size * hidden_size * {length:,} unrolled steps can be at most {MOST_TAPED_UNITS:,}. "
                 "Lower batch_size, hidden_size or unroll."
             )
+        optimisers.check(self.optimiser)
+        if not (self.feedback or self.task.observes_own_rewards) and probe.shows_nothing(self.task):
+            warnings.warn(
+                "Under random play, this task shows the same observations in every episode, so the agent "
+                "cannot adapt to it. Set learner.feedback=true to show it its last action and reward.",
+                stacklevel=1,
+            )
 
     @property
     def steps(self) -> int:
         return self.episodes
 
     @property
-    def optimiser(self) -> optax.GradientTransformation:
-        return optimisers.adam(self.learning_rate, max_gradient_norm=self.max_gradient_norm)
+    def played(self) -> Episodic:
+        """The task as the agent sees it."""
+        return with_feedback(self.task) if self.feedback else self.task
+
+    def make_optimiser(self) -> optax.GradientTransformation:
+        return optimisers.by_name(
+            self.optimiser, self.learning_rate, self.weight_decay, self.max_gradient_norm
+        )
 
     def network(self, key: jax.Array) -> ActorCritic:
-        observation, _ = jax.eval_shape(lambda key: self.task.reset(key, training=False), key)
-        return ActorCritic(observation.size, self.task.actions, self.hidden_size, nnx.Rngs(key))
+        actions, size, rngs = self.task.actions, self.hidden_size, nnx.Rngs(key)
+        encoder = make_encoder(self.encoder, self.task, self.played, size, rngs)
+        if (self.core, self.encoder) == ("lstm", "none"):
+            return ActorCritic(encoder.outputs, actions, size, rngs)
+        return SwappedActorCritic(
+            encoder, make_core(self.core, encoder.outputs, size, rngs), actions, size, rngs
+        )
 
     def build(self, weights: Weights) -> ActorCritic:
-        graph, state = nnx.split(nnx.eval_shape(lambda: self.network(jax.random.PRNGKey(0))))
-        nnx.replace_by_pure_dict(state, jax.tree.map(jnp.asarray, weights))
-        return nnx.merge(graph, state)
+        return modules.with_parameters(self.network(jax.random.PRNGKey(0)), weights)
 
     def model(self, weights: Weights) -> Any:
-        return self.build(weights)
+        network = self.build(weights)
+        return Trained(self.played, network.act, network.blank()) if self.feedback else network
 
     def weights(self, state: State) -> Weights:
         return state.weights
 
     def init(self, keys: Keys) -> State:
-        weights = nnx.to_pure_dict(nnx.state(self.network(keys.init)))
-        return State(weights, self.optimiser.init(weights), jnp.int32(0), *streams(keys))
+        weights = modules.parameters(self.network(keys.init))
+        return State(weights, self.make_optimiser().init(weights), jnp.int32(0), *streams(keys))
 
     def rollout(
         self, model: ActorCritic, cursor: Cursor, keys: jax.Array, start: Any
-    ) -> tuple[Cursor, Rollout]:
-        """Play each episode of a batch from step `start`, for one segment."""
-        task = self.task
+    ) -> tuple[Cursor, Rollout, Any]:
+        """Play each episode of a batch from step `start`, for one segment. Also returns the steps taken."""
+        task = self.played
+        discount = task.discount if self.discount is None else self.discount
         length = min(task.horizon, self.unroll)
 
         def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -136,39 +185,48 @@ class A2C(Learner):
             return jax.random.gumbel(keys[0], (length, task.actions)), jax.vmap(task.draw_noise)(keys[1:])
 
         def step(carry: tuple, draws: tuple) -> tuple[tuple, tuple]:
-            (memory, observation, state), (gumbel, noise) = carry, draws
+            (memory, observation, state, ended, _), (gumbel, noise) = carry, draws
             memory, activations = model.step(memory, observation)
             action = jnp.argmax(model.heads(memory.hidden)[0] + gumbel, axis=-1)
             after = jax.vmap(task.step)(noise, state, action)
             record = activations, action, after.reward, after.terminated, after.truncated
-            return (memory, after.observation, after.state), record
+            # One step after the end gives the last observation its value.
+            ended, needed = ended | after.terminated | after.truncated, ~ended.all()
+            return (memory, after.observation, after.state, ended, needed), record
 
         draws = jax.vmap(draw, out_axes=1)(keys)
-        carry = cursor.memory, cursor.observation, cursor.state
-        (memory, observation, state), record = jax.lax.scan(step, carry, draws)
+        carry = cursor.memory, cursor.observation, cursor.state, ~cursor.running, jnp.bool_(True)
+        if self.task.ends_only_at_horizon:
+            (carry, record), taken = jax.lax.scan(step, carry, draws), length
+        else:
+            carry, record, taken = early_end.scan_while(step, carry, draws, lambda carry: carry[-1])
+        memory, observation, state, *_ = carry
         activations, actions, rewards, terminated, truncated = record
 
         time = start + jnp.arange(length)[:, None]
         truncated |= time + 1 >= task.horizon
         end = jnp.where(terminated | truncated, time, start + length).min(0)
         # Undiscounted, a task that never ends has no finite value: there the time limit must be its end.
-        bootstraps = task.bootstraps & jnp.less(task.discount, 1)
+        bootstraps = task.bootstraps & jnp.less(discount, 1)
         stops = terminated | (truncated & ~bootstraps)
         last_value = jnp.zeros(len(keys))
         if task.bootstraps or length < task.horizon:
             last_value = model.heads(model.step(memory, observation)[0].hidden)[1]
-        discounts = jnp.where(stops, 0, task.discount)
+        discounts = jnp.where(stops, 0, discount)
         mask = cursor.running & (time <= end)
         rollout = Rollout(
             cursor.memory, activations, actions, task.scale(rewards), discounts, mask, last_value
         )
-        return Cursor(memory, observation, state, cursor.running & (end == start + length)), rollout
+        return Cursor(memory, observation, state, cursor.running & (end == start + length)), rollout, taken
 
     def loss(self, weights: Weights, rollout: Rollout, entropy_weight: jax.Array) -> jax.Array:
-        """Summed over each episode's steps, averaged over the batch. The advantage is the one-step error."""
+        """Summed over each episode's steps, averaged over the batch."""
         logits, values = self.build(weights).replay(rollout.first_memory, rollout.activations)
         next_values = jax.lax.stop_gradient(jnp.concatenate([values[1:], rollout.last_value[None]]))
-        advantage = rollout.rewards + rollout.discounts * next_values - values
+        errors = rollout.rewards + rollout.discounts * next_values - values
+        # An episode's later errors count as constants, so that the value's target is the λ-return.
+        played = jax.lax.stop_gradient(jnp.where(rollout.mask, errors, 0))
+        advantage = errors + (gae(played, self.gae_lambda * rollout.discounts) - played)
         log_policy = jax.nn.log_softmax(logits)
         log_probability = (log_policy * jax.nn.one_hot(rollout.actions, logits.shape[-1])).sum(-1)
         entropy = -(jnp.exp(log_policy) * log_policy).sum(-1)
@@ -183,11 +241,17 @@ class A2C(Learner):
         reset_keys, step_keys = keys[:, 0], keys[:, 1]
 
         def begin(key: jax.Array, number: jax.Array) -> Cursor:
-            return Cursor(model.blank(), *self.task.reset(key, training=True), number < self.episodes)
+            return Cursor(model.blank(), *self.played.reset(key, training=True), number < self.episodes)
 
         def segment(cursor: Cursor, keys: jax.Array, start: Any) -> tuple[Cursor, Weights]:
-            cursor, rollout = self.rollout(model, cursor, keys, start)
-            return cursor, jax.grad(self.loss)(weights, rollout, entropy_weight)
+            cursor, rollout, taken = self.rollout(model, cursor, keys, start)
+
+            def gradient(steps: int) -> Weights:
+                return jax.grad(self.loss)(weights, rollout.first(steps), entropy_weight)
+
+            if self.task.ends_only_at_horizon:
+                return cursor, gradient(taken)
+            return cursor, early_end.on_first_steps(gradient, taken, len(rollout.mask))
 
         def accumulate(carry: tuple) -> tuple:
             cursor, total, start = carry
@@ -206,7 +270,7 @@ class A2C(Learner):
     ) -> tuple:
         """The weights and the optimiser's state after one step."""
         factor = optimisers.annealing(first, self.episodes, self.anneal_fraction)
-        return optimisers.descend(self.optimiser, weights, gradient, optimiser, factor)
+        return optimisers.descend(self.make_optimiser(), weights, gradient, optimiser, factor)
 
     def update(self, state: State, first: jax.Array) -> State:
         gradient = self.gradient(state.weights, state.training_key, first)
@@ -228,4 +292,4 @@ class A2C(Learner):
 
     def evaluate(self, state: State) -> Metrics:
         model = self.build(state.weights)
-        return self.task.evaluate(state.evaluation_key, model.act, model.blank())
+        return self.played.evaluate(state.evaluation_key, model.act, model.blank())

@@ -41,7 +41,7 @@ class Evolution(Learner):
     """Evolution starts from the member's own settings, while random search draws them and never selects."""
 
     def check(self) -> None:
-        fields = {field.name: field.metadata for field in _traced_floats(self.member)}
+        fields = {name: field.metadata for name, (_, field) in _mutable(self.member).items()}
         for name, (low, high) in self.ranges.items():
             if name not in fields:
                 raise unknown("traced real-valued setting to mutate", name, fields)
@@ -80,15 +80,20 @@ class Evolution(Learner):
     def members(self, settings: dict[str, jax.Array]) -> Learner:
         """The member with these settings, and a leading axis of members on every traced one."""
 
+        mutable = _mutable(self.member)
+        by_path = {mutable[name][0]: value for name, value in settings.items()}
+
         def broadcast(path: tuple, value: Any) -> jax.Array:
-            value = settings.get(path[-1].name, value)
-            return jnp.broadcast_to(value, self.population)
+            return jnp.broadcast_to(by_path.get(jax.tree_util.keystr(path), value), self.population)
 
         return jax.tree.map_with_path(broadcast, self.member)
 
     def init(self, keys: Keys) -> Population:
-        own = {path[-1].name: value for path, value in jax.tree.leaves_with_path(self.member)}
-        settings = {name: jnp.full(self.population, own[name], jnp.float32) for name in self.ranges}
+        own = {jax.tree_util.keystr(path): value for path, value in jax.tree.leaves_with_path(self.member)}
+        mutable = _mutable(self.member)
+        settings = {
+            name: jnp.full(self.population, own[mutable[name][0]], jnp.float32) for name in self.ranges
+        }
         key = jax.random.fold_in(keys.order, self.population)
         if self.search == "random":
             settings = self._mutated(settings, jax.random.fold_in(key, 0), resample=1.0)
@@ -192,11 +197,20 @@ def _where(chosen: jax.Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(chosen, a.T, b.T).T, new, old)
 
 
-def _traced_floats(config: Config) -> Iterator[dataclasses.Field]:
-    """The traced real-valued fields of `config` and of its parts."""
-    for field in dataclasses.fields(config):
-        value = getattr(config, field.name)
+def _mutable(member: Learner) -> dict[str, tuple[str, dataclasses.Field]]:
+    """The path and field of each traced number, by its full name and, for the oldest, by its bare name."""
+    found = sorted(_traced_floats(member, "member", ""), key=lambda each: each[0])
+    names = {f"{role}.{field.name}": (path, field) for _, role, path, field in found}
+    return names | {field.name: (path, field) for _, _, path, field in reversed(found)}
+
+
+def _traced_floats(config: Config, role: str, path: str) -> Iterator[tuple[int, str, str, dataclasses.Field]]:
+    """The release, part, path and field of each, with a learner's own before those of its parts."""
+    values = [(field, getattr(config, field.name)) for field in dataclasses.fields(config)]
+    for field, value in values:
+        is_real = field.type in (float, "float", float | None) and value is not None
+        if is_real and field.metadata.get("pytree_node", True):
+            yield field.metadata.get("since", config.first_release), role, f"{path}.{field.name}", field
+    for field, value in values:
         if isinstance(value, Config):
-            yield from _traced_floats(value)
-        elif field.type in (float, "float") and field.metadata.get("pytree_node", True):
-            yield field
+            yield from _traced_floats(value, field.name, f"{path}.{field.name}")

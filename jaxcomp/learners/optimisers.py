@@ -1,11 +1,15 @@
 """Every learner's optimiser, and the schedule of its learning rate."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
+
+from jaxcomp.errors import UsageError
+from jaxcomp.names import resolve
 
 B1, B2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -52,3 +56,31 @@ def descend(
     """The parameters and the optimiser's state after one step, whose size is multiplied by `factor`."""
     updates, state = optimiser.update(gradient, state, params)
     return optax.tree.add_scale(params, factor, updates), state
+
+
+def by_name(
+    name: str, learning_rate: Any, weight_decay: Any, max_gradient_norm: Any
+) -> optax.GradientTransformation:
+    """`adam`, or in its place any function of a learning rate: Optax's by its name, or "module:function"."""
+    if name == "adam":
+        return adam(learning_rate, weight_decay=weight_decay, max_gradient_norm=max_gradient_norm)
+    make = resolve("optimiser", name if ":" in name else f"optax:{name}")
+    decay = optax.add_decayed_weights(-learning_rate * weight_decay)  # after the step has taken its sign
+    return optax.chain(optax.clip_by_global_norm(max_gradient_norm), make(learning_rate), decay)
+
+
+@functools.cache  # every cell of a grid asks
+def check(name: str) -> None:
+    def one_step(rate: jax.Array, params: Any) -> Any:
+        optimiser = by_name(name, rate, rate, rate)
+        return descend(optimiser, params, params, optimiser.init(params))
+
+    try:
+        jax.eval_shape(one_step, 1e-3, {"kernel": jnp.ones((2, 2))})
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"The optimiser '{name}' fails ({type(error).__name__}: {str(error).splitlines()[0]}). It must "
+            "take a traced learning rate, and return an Optax transformation that needs only gradients."
+        ) from error

@@ -10,6 +10,9 @@ import jax.numpy as jnp
 from flax import nnx
 
 from jaxcomp.models import lstm
+from jaxcomp.models.agent.cores import Core
+from jaxcomp.models.agent.encoder import Encoder
+from jaxcomp.models.linear import dense, kernel_gradient
 from jaxcomp.models.lstm import Memory
 
 
@@ -18,31 +21,6 @@ class Activations(NamedTuple):
 
     inputs: jax.Array
     tape: lstm.Tape
-
-
-def kernel_gradient(inputs: jax.Array, d_outputs: jax.Array) -> jax.Array:
-    """The gradient of `inputs @ kernel` in the kernel, summed over all leading axes."""
-    inputs, d_outputs = (x.reshape(-1, x.shape[-1]) for x in (inputs, d_outputs))
-    # Left alone, XLA folds the transpose into the product, and takes a far slower route on a CPU.
-    return jax.lax.optimization_barrier(inputs.T) @ d_outputs
-
-
-@jax.custom_vjp
-def matmul(inputs: jax.Array, kernel: jax.Array) -> jax.Array:
-    """`inputs @ kernel`, with `kernel_gradient` in its backward pass."""
-    return inputs @ kernel
-
-
-def _matmul_forward(inputs: jax.Array, kernel: jax.Array) -> tuple:
-    return inputs @ kernel, (inputs, kernel)
-
-
-def _matmul_backward(saved: tuple[jax.Array, jax.Array], d_outputs: jax.Array) -> tuple:
-    inputs, kernel = saved
-    return d_outputs @ kernel.T, kernel_gradient(inputs, d_outputs)
-
-
-matmul.defvjp(_matmul_forward, _matmul_backward)
 
 
 @jax.custom_vjp
@@ -71,14 +49,14 @@ class ActorCritic(nnx.Module):
     """An LSTM, one shared layer, then one layer each for the policy and the value, all of `size` units."""
 
     def __init__(self, inputs: int, actions: int, size: int, rngs: nnx.Rngs) -> None:
-        def dense(inputs: int, outputs: int) -> nnx.Linear:
-            return nnx.Linear(inputs, outputs, dot_general=dot_general, rngs=rngs)
-
         self.size = size
         self.lstm = nnx.Linear(inputs + size, 4 * size, rngs=rngs)
-        self.shared = dense(size, size)
-        self.actor, self.policy = dense(size, size), dense(size, actions)
-        self.critic, self.value = dense(size, size), dense(size, 1)
+        self.add_heads(size, actions, size, rngs)
+
+    def add_heads(self, inputs: int, actions: int, size: int, rngs: nnx.Rngs) -> None:
+        self.shared = dense(inputs, size, rngs)
+        self.actor, self.policy = dense(size, size, rngs), dense(size, actions, rngs)
+        self.critic, self.value = dense(size, size, rngs), dense(size, 1, rngs)
 
     def blank(self) -> Memory:
         """The memory at an episode's start."""
@@ -115,6 +93,20 @@ class ActorCritic(nnx.Module):
         return self.heads(jax.lax.scan(step, self.blank(), observations)[1])
 
 
-def dot_general(inputs: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
-    """`matmul`, in the form that `nnx.Linear` calls."""
-    return matmul(inputs, kernel)
+class SwappedActorCritic(ActorCritic):
+    """The same heads on any encoder and core. Its `Memory` holds the core's own, and the core's output."""
+
+    def __init__(self, encoder: Encoder, core: Core, actions: int, size: int, rngs: nnx.Rngs) -> None:
+        self.encoder, self.core = encoder, core
+        self.add_heads(core.outputs, actions, size, rngs)
+
+    def blank(self) -> Memory:
+        return Memory(self.core.blank(), jnp.zeros(self.core.outputs))
+
+    def step(self, memory: Memory, observation: jax.Array) -> tuple[Memory, Any]:
+        return Memory(*self.core(memory.cell, self.encoder(observation))), observation
+
+    def replay(self, start: Memory, activations: Any) -> tuple[jax.Array, jax.Array]:
+        """Its activations are only the observations, so it takes the steps again."""
+        carries_on = jnp.ones(activations.shape[:-1], bool)
+        return self.heads(self.core.unroll(start.cell, self.encoder(activations), carries_on))

@@ -45,27 +45,35 @@ def step(preactivations: jax.Array, cell: jax.Array) -> Tape:
 
 
 def backward(
-    first_cell: jax.Array, tape: Tape, d_hidden: jax.Array, to_hidden: Callable[[jax.Array], jax.Array]
+    first_cell: jax.Array,
+    tape: Tape,
+    d_hidden: jax.Array,
+    to_hidden: Callable[[jax.Array], jax.Array],
+    kept: jax.Array | None = None,
 ) -> jax.Array:
     """The gradient `[T, ..., 4H]` of the pre-activations along a tape that starts from `first_cell`.
 
     `d_hidden`, `[T, ..., H]`, is the gradient that the layers above give the hidden states. `to_hidden`
-    multiplies one step's gradient of the pre-activations by the transposed recurrent matrix.
+    multiplies one step's gradient of the pre-activations by the transposed recurrent matrix. `kept`,
+    `[T, ..., 1]`, is 0 on the steps before which the memory was cleared.
     """
     i, f, g, o = jnp.split(tape.gates, 4, axis=-1)
     tanh_cell = jnp.tanh(tape.cell)
     previous_cell = jnp.concatenate([first_cell[None], tape.cell[:-1]])
+    if kept is not None:
+        previous_cell *= kept
     # Whatever needs no later step is computed for all steps at once.
     hidden_by_cell = o * (1 - tanh_cell**2)
     derivatives = g * i * (1 - i), previous_cell * f * (1 - f), i * (1 - g * g), tanh_cell * o * (1 - o)
 
     def step_back(later: Memory, now: tuple) -> tuple[Memory, jax.Array]:
-        from_above, hidden_by_cell, forget, derivatives = now
+        from_above, hidden_by_cell, forget, derivatives, kept = now
         dh = later.hidden + from_above
         dc = later.cell + dh * hidden_by_cell
         d_gates = derivatives * jnp.concatenate([dc, dc, dc, dh], axis=-1)
-        return Memory(dc * forget, to_hidden(d_gates)), d_gates
+        earlier = Memory(dc * forget, to_hidden(d_gates))
+        return earlier if kept is None else Memory(earlier.cell * kept, earlier.hidden * kept), d_gates
 
     zeros = jnp.zeros_like(d_hidden[0])
-    steps = d_hidden, hidden_by_cell, f, jnp.concatenate(derivatives, axis=-1)
+    steps = d_hidden, hidden_by_cell, f, jnp.concatenate(derivatives, axis=-1), kept
     return jax.lax.scan(step_back, Memory(zeros, zeros), steps, reverse=True)[1]

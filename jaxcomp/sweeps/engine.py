@@ -23,6 +23,10 @@ class Batch(NamedTuple):
     slots: np.ndarray
 
 
+def _start(learner: Learner, seeds: jax.Array) -> Arrays:
+    return flatten(learner.init(keys(seeds)))
+
+
 def rebuild(learner: Learner, seeds: jax.Array, arrays: Arrays) -> State:
     """A run's state in the learner's own form.
 
@@ -66,6 +70,9 @@ class Engine:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[batch.slots], tree)
 
     def init(self, batch: Batch) -> Arrays:
+        if self._could_deadlock(self._init):  # as by Flax's orthogonal initialiser
+            arguments = jax.device_put((batch.learners, batch.seeds), self.devices[0])
+            return jax.device_put(self._init_in_turn(*arguments), self.sharding)
         return self._init(batch.learners, batch.seeds)
 
     def train(self, batch: Batch, state: Arrays, steps: int) -> Arrays:
@@ -95,16 +102,20 @@ class Engine:
         }
 
     def could_deadlock(self) -> bool:
+        """Whether training needs to stay on one device. Starting can do so by itself."""
+        return self._could_deadlock(self._train) or self._could_deadlock(self._evaluate)
+
+    def _could_deadlock(self, program: Any) -> bool:
         """jaxlib's batched LAPACK calls wait for XLA's threads, and CPU devices can take up all of them."""
-        programs = self._init, self._train, self._evaluate
-        return len(self.devices) > 1 and any('"lapack_' in program.as_text() for program in programs)
+        return len(self.devices) > 1 and self.devices[0].platform == "cpu" and '"lapack_' in program.as_text()
 
     @cached_property
     def _init(self) -> Any:
-        def one(learner: Learner, seeds: jax.Array) -> Arrays:
-            return flatten(learner.init(keys(seeds)))
+        return self._compile(partial(self._map, _start))
 
-        return self._compile(partial(self._map, one))
+    @cached_property
+    def _init_in_turn(self) -> Any:
+        return jax.jit(lambda learners, seeds: jax.lax.map(lambda run: _start(*run), (learners, seeds)))
 
     @cached_property
     def _train(self) -> Any:

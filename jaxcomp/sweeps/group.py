@@ -19,7 +19,6 @@ from jaxcomp.sweeps.schema import COLUMNS, Schema
 from jaxcomp.sweeps.state import size_in_bytes, state_shapes
 
 CURVE_POINTS = 40
-FEWEST_STEPS_BETWEEN_POINTS = 1000
 MOST_CURVE_POINTS = 10_000
 LONGEST_FILE_NAME = 255
 # A core gains nothing from a large chunk, so its chunks are cut to give results every few minutes.
@@ -42,7 +41,7 @@ class Group:
 
     @property
     def _spacing(self) -> int:
-        default = max(math.ceil(self.learner.steps / CURVE_POINTS), FEWEST_STEPS_BETWEEN_POINTS)
+        default = max(math.ceil(self.learner.steps / CURVE_POINTS), self.learner.fewest_steps_between_points)
         return self.plan.settings["evaluate_every"] or default
 
     @cached_property
@@ -91,7 +90,7 @@ class Group:
         """Programs for `chunk` runs at once, or else for the most of `runs` that fit in memory."""
         local = jax.local_devices()
         engine = self._fit(runs, kernel, chunk, local)
-        if local[0].platform == "cpu" and engine.could_deadlock():
+        if engine.could_deadlock():
             say_once("Using one CPU device, since the learner calls LAPACK. For more cores, start shards.")
             engine = self._fit(runs, kernel, chunk, local[:1])
         if _load(engine, limit := devices.total_bytes(local[0])) > 1:

@@ -97,6 +97,8 @@ def _resolve(experiment: Experiment, schema: Schema) -> Plan:
             raise UsageError(f"'{key}' holds for the whole sweep. Set it once, outside the grid.")
         if len(set(values)) < len(values):
             raise UsageError(f"The grid of '{key}' repeats a value: {values}. Give each once.")
+        if schema.settings[key].kind is float and None in values:
+            raise UsageError(f"The grid of '{key}' takes only numbers. Run 'none' as a sweep of its own.")
         if schema.settings[key].kind is float and not devices.numerics()["JAX_ENABLE_X64"]:
             _warn_of_twins(key, values)
     cells = math.prod(map(len, grid.values()))

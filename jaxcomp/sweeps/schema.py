@@ -25,6 +25,7 @@ class Schema:
         self.parts: dict[str, str] = {}
         self.classes: dict[str, Any] = {}
         self._declared = {f"sweep.{setting.name}": setting for setting in OWN}
+        self._aliases: dict[str, str] = {}
         self._add("learner", parts["learner"], Learner, parts)
         self.keys = _keys(self._declared)
         self.settings = {
@@ -51,6 +52,8 @@ class Schema:
         for field in fields:
             if "part" not in field.metadata:
                 self._declared[f"{role}.{field.name}"] = declared(cls, field, hints[field.name])
+            if prefix := field.metadata.get("also_under"):
+                self._aliases[f"{prefix}.{field.name}"] = f"{role}.{field.name}"
         for field in fields:
             if "part" in field.metadata:
                 part = chosen.get(field.name, field.metadata["part"])
@@ -58,6 +61,7 @@ class Schema:
 
     def key(self, name: str) -> str:
         """The key of the setting with this full or bare name."""
+        name = self._aliases.get(name, name)
         if name in self.settings:
             return name
         if name in self.keys:

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 import numpy as np
 
 from jaxcomp.errors import UsageError
+from jaxcomp.names import name_of
 from jaxcomp.protocol import Learner, Location
 from jaxcomp.sweeps.experiment import SEED_LIMIT
 
@@ -39,6 +40,8 @@ class Setting:
             return str(value).lower() == "true"
         if self.kind is str and (isinstance(value, str) or hasattr(value, "__fspath__")):
             return str(value)
+        if self.kind is str and callable(value):
+            return name_of(value)
         if self.kind in (int, float) and isinstance(value, Real | str) and not isinstance(value, bool):
             try:
                 number = float(value)
@@ -75,7 +78,7 @@ class SweepSettings:
     order_seed: Setting = Setting("order_seed", int, None, True, 0, SEED_LIMIT - 1, (None,))
     """The seed of everything that training and evaluation draw. By default it is the run's own."""
     evaluate_every: Setting = Setting("evaluate_every", int, None, low=1, words=(None,))
-    """Steps between curve points: by default a 40th of the run, and at least 1,000. The last step is one."""
+    """Steps between curve points: by default a 40th of the run, or 1,000 episodes if that is more."""
     keep_weights: Setting = Setting("keep_weights", int, "all", low=1, words=("all", "none"))
     """Whose final weights to keep. A number K keeps those of the best K runs of the whole sweep."""
     best_by: Setting = Setting("best_by", str, "")
@@ -89,19 +92,25 @@ def declared(cls: type, field: dataclasses.Field[Any], hint: Any) -> Setting:
     """The setting that a field of a learner or of one of its parts declares."""
     if field.name in _methods(cls):
         raise UsageError(f"The name '{field.name}' is taken. Rename that setting in {cls.__name__}.")
-    claim = field.metadata.get("since", 1), not _is_built_in(cls, field.name)
+    claim = field.metadata.get("since", getattr(cls, "first_release", 1)), not _is_built_in(cls, field.name)
     if field.type is Location:
         return Setting(field.name, str, field.default, is_location=True, claim=claim)
     traced = field.metadata.get("pytree_node", True)
     allowed = (int, float, bool) if traced else (int, float, bool, str)
     words = get_args(hint) if get_origin(hint) is Literal and not traced else ()
+    if hint == float | None and field.default is None:  # unset, unless the user gives a number
+        return Setting(field.name, float, None, traced, *_bounds(field), (None,), claim=claim)
     if "low" not in field.metadata or not (words or hint in allowed):
         raise UsageError(
             f"Declare {cls.__name__}.{field.name} as `static(default)` with the type int, float, bool, "
             "str or a Literal, or as `traced(default)` with the type int, float or bool."
         )
-    low, high = field.metadata["low"], field.metadata["high"]
-    return Setting(field.name, None if words else hint, field.default, traced, low, high, words, claim=claim)
+    kind = None if words else hint
+    return Setting(field.name, kind, field.default, traced, *_bounds(field), words, claim=claim)
+
+
+def _bounds(field: dataclasses.Field[Any]) -> tuple[float | None, float | None]:
+    return field.metadata.get("low"), field.metadata.get("high")
 
 
 def _methods(cls: type) -> set[str]:

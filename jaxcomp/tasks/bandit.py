@@ -37,6 +37,8 @@ class Bandit(Episodic):
     """
 
     environment: ClassVar[type[CompositionalBandit]] = CompositionalBandit
+    ends_only_at_horizon: ClassVar[bool] = True
+    observes_own_rewards: ClassVar[bool] = True
 
     rule: str = static("additive")
     """How the last sub-task composes the first two: "additive", "change-point" or a rule of your own."""

@@ -84,7 +84,7 @@ class BoundedA2C(A2C):
         mean, _ = ravel_pytree(state.weights)
         weights = {"mean": mean, "log_sd": jnp.full_like(mean, math.log(FIRST_SD))}
         multiplier = {"log_multiplier": jnp.float32(MULTIPLIER_RANGE[0])}
-        return state._replace(weights=weights | multiplier, optimiser=self.optimiser.init(weights))
+        return state._replace(weights=weights | multiplier, optimiser=self.make_optimiser().init(weights))
 
     def update(self, state: State, first: jax.Array) -> State:
         weights, progress = self.weights(state), first / max(self.episodes, 1)
@@ -113,7 +113,7 @@ class BoundedA2C(A2C):
 
         def play(keys: jax.Array) -> Any:
             model = self.model(state.weights).sample(keys[0])
-            return jax.vmap(lambda key: self.task.play(key, model.act, model.blank()))(keys[1:])
+            return jax.vmap(lambda key: self.played.play(key, model.act, model.blank()))(keys[1:])
 
         # For each draw of the weights, its own key and one for each of its episodes.
         keys = jax.random.split(state.evaluation_key, (draws, 1 + math.ceil(episodes / draws)))

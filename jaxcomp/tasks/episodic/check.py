@@ -183,8 +183,8 @@ def check_interface(env: Any) -> None:
         env.observation_space(params)
     with calling("action_space"):
         space = env.action_space(params)
-    if not isinstance(space, spaces.Discrete):
-        raise Fault(f"has {type(space).__name__} actions, not discrete ones. A2C needs spaces.Discrete.")
+    if not isinstance(space, spaces.Discrete | spaces.Box):
+        raise Fault(f"has {type(space).__name__} actions. Make them one spaces.Discrete or one spaces.Box.")
 
 
 def from_gymnax(env: Any) -> bool:
@@ -192,7 +192,7 @@ def from_gymnax(env: Any) -> bool:
 
 
 def check_environment(name: str, env: Any) -> None:
-    """Raise `UsageError` unless A2C can train on `env`. A user's code is also played at random."""
+    """Raise `UsageError` unless an agent can train on `env`. A user's code is also played at random."""
     inside = layers(env)[-1]
     try:
         check_interface(env)

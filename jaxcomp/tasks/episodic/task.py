@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,10 +50,15 @@ def streams(keys: Keys) -> tuple[jax.Array, jax.Array]:
 
 
 class Episodic(Config):
-    """A gymnax environment with discrete actions, and how an agent is scored on it.
+    """A gymnax environment, and how an agent is scored on it.
 
     A subclass needs only `make`. It overrides `score` and `metrics` for metrics of its own.
     """
+
+    ends_only_at_horizon: ClassVar[bool] = False
+    """Whether every episode takes `horizon` steps, which saves learners from watching for an early end."""
+    observes_own_rewards: ClassVar[bool] = False
+    """Whether the observation is known to hold the last action and reward already."""
 
     evaluation_episodes: int = static(256, low=1, high=MOST_EVALUATION_EPISODES)
     """How many episodes each evaluation plays."""
@@ -185,8 +190,14 @@ class GymnaxTask(Episodic):
 
     def _added(self, among: set[str]) -> dict[str, Any]:
         """The values of the settings that a subclass adds and that are named in `among`."""
-        added = _fields(self) - _fields(GymnaxTask)
-        return {name: getattr(self, name) for name in sorted(among & added)}
+        return {name: getattr(self, name) for name in sorted(among & self._added_names())}
+
+    def _added_names(self) -> set[str]:
+        return _fields(self) - _fields(GymnaxTask)
+
+    def _own_names(self) -> set[str]:
+        """The added settings that are not for the environment."""
+        return set()
 
     def _required_names(self) -> set[str]:
         """The arguments without which the environment cannot be made."""
@@ -203,7 +214,7 @@ class GymnaxTask(Episodic):
         if _fields(self) == _fields(GymnaxTask):
             return {}
         accepted, parameters = signature(self.environment), self._parameter_names()
-        arguments = self._added((_fields(self) - parameters) | self._required_names())
+        arguments = self._added((_fields(self) - parameters - self._own_names()) | self._required_names())
         takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
         for name in arguments:
             if name not in accepted and not takes_any:

@@ -85,10 +85,13 @@ def without_reset(env: Any) -> Any:
 
 
 def six_values(result: tuple) -> tuple:
-    """The result of a `step`, with the two flags parted again if `LegacyStepAPIWrapper` merged them."""
-    if len(result) != 5 or not isinstance(result[4], dict) or "truncated" not in result[4]:
+    """The result of a `step` in gymnax 1.1's form. Older ones have one flag, `done`, in place of two."""
+    if len(result) != 5 or not isinstance(result[4], dict):
         return result
     observation, state, reward, done, info = result
+    if "truncated" not in info:
+        # Such a step has lost the episode's last observation, so no value can be bootstrapped from it.
+        return observation, state, reward, done, jnp.bool_(False), {"final_observation": observation, **info}
     interrupted = jnp.logical_and(info["truncated"], jnp.logical_not(info.get("terminated", False)))
     return observation, state, reward, done & ~interrupted, done & interrupted, info
 

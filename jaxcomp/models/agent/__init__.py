@@ -1,0 +1,1 @@
+"""A recurrent agent of parts that a user can swap: encoder, core and policy."""

@@ -1,0 +1,32 @@
+"""Classes and functions of a user's, and the text "module:name" by which a sweep's folder knows them."""
+
+import pkgutil
+from typing import Any
+
+from jaxcomp.errors import UsageError
+
+
+def resolve(role: str, name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise UsageError(
+            f"Cannot load the {role} '{name}' ({type(error).__name__}: {error}). Write it as 'module:name', "
+            "with the module installed or beside the experiment file."
+        ) from error
+
+
+def name_of(thing: Any) -> str:
+    """By the shortest path to it, since a library's inner modules come and go."""
+    packages = getattr(thing, "__module__", "").split(".")
+    for depth in range(1, len(packages) + 1):
+        name = f"{'.'.join(packages[:depth])}:{getattr(thing, '__qualname__', '')}"
+        try:
+            if pkgutil.resolve_name(name) is thing:
+                return name
+        except (ImportError, AttributeError, ValueError):
+            continue
+    raise UsageError(
+        f"{thing!r} has no name by which a later command could find it. "
+        "Define it with `def` or `class` at the top level of a module or notebook."
+    )

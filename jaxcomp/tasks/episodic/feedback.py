@@ -1,0 +1,62 @@
+"""What makes an agent a meta-learner: it sees its last action and reward, and whether an episode ended."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcomp.protocol import Metrics, part
+from jaxcomp.tasks.episodic.actions import action_size, action_space, encode
+from jaxcomp.tasks.episodic.meta import EPISODE_ENDED
+from jaxcomp.tasks.episodic.task import Episodic, Transition
+
+
+def with_feedback(task: Episodic) -> "WithFeedback":
+    return WithFeedback(task.evaluation_episodes, task.discount, task)
+
+
+class WithFeedback(Episodic):
+    """`task`, with the last action, reward and end of an episode after each observation, in that order."""
+
+    task: Episodic = part("")
+
+    def make(self) -> tuple[Any, Any]:
+        return self.task.make()
+
+    @property
+    def horizon(self) -> int:
+        return self.task.horizon
+
+    @property
+    def bootstraps(self) -> bool:
+        return self.task.bootstraps
+
+    def scale(self, reward: jax.Array) -> jax.Array:
+        return self.task.scale(reward)
+
+    def join(self, observation: jax.Array, action: jax.Array, reward: Any, ended: Any) -> jax.Array:
+        """`action` is encoded already."""
+        scalars = jnp.array([self.scale(reward), ended], jnp.float32)
+        return jnp.concatenate([observation, action, scalars])
+
+    def first(self, observation: jax.Array) -> jax.Array:
+        nothing = jnp.zeros(action_size(action_space(self)) + 1)
+        return jnp.concatenate([observation, nothing, jnp.ones(1)])
+
+    def reset(self, key: jax.Array, training: bool) -> tuple[jax.Array, Any]:
+        observation, state = self.task.reset(key, training)
+        return self.first(observation), state
+
+    def draw_noise(self, key: jax.Array) -> jax.Array:
+        return self.task.draw_noise(key)
+
+    def step(self, noise: jax.Array, state: Any, action: jax.Array) -> Transition:
+        after = self.task.step(noise, state, action)
+        encoded, ended = encode(action_space(self), action), after.info.get(EPISODE_ENDED, False)
+        return after._replace(observation=self.join(after.observation, encoded, after.reward, ended))
+
+    def score(self, state: Any, transition: Transition) -> dict[str, jax.Array]:
+        return self.task.score(state, transition)
+
+    def metrics(self, totals: dict[str, jax.Array]) -> Metrics:
+        return self.task.metrics(totals)

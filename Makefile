@@ -39,6 +39,7 @@ soak: $(READY)
 
 scale-check: $(READY)
 	$(BIN)/python benchmarks/scale_check.py
+	$(BIN)/python benchmarks/folder_check.py
 
 test-slurm: $(READY)
 	$(BIN)/pytest -m slurm tests/sweeps/test_slurm.py

@@ -159,7 +159,7 @@ def reproduce(
     human_data: Annotated[Path | None, Option(metavar="DIR", help="Add the analysis of people.")] = None,
     slurm: Slurm = None,
 ) -> None:
-    """Run the experiments of both papers, and report on their claims."""
+    """Run the experiments of all the studies, and report on their claims."""
     from jaxcomp.studies.reproduce import reproduce
 
     if page := reproduce(out, scale, human_data, _pairs("--slurm", slurm)):
@@ -168,7 +168,9 @@ def reproduce(
 
 @app.command()
 def bench(
-    study: Annotated[Literal["all", "lookup", "bandit"], Argument(help="Which learner to time.")] = "all",
+    study: Annotated[
+        Literal["all", "lookup", "bandit", "ppo"], Argument(help="Which learner to time.")
+    ] = "all",
 ) -> None:
     """Time our trainers beside plain Flax and PyTorch. Use an idle machine."""
     from jaxcomp.bench import main

@@ -105,6 +105,7 @@ def test_bad_flags_are_refused_before_any_work(refused, tmp_path, flags, message
         ('learner = "test_cli:VectorMetric"', "Reduce it to a scalar"),
         ('learner = "test_cli:Undeclared"', "Declare Undeclared.rate"),
         ('learner = "test_cli:WrongWeights"', "weights fails at test_cli.py"),
+        ('learner = "a2c"\ntask = "test_cli:HidesScale"', "'scale' is taken"),
         ('learner = "test_cli:HidesMethod"', "'model' is taken"),
         ('learner = "supervised"\ntask = "jaxcomp:TokenTask"', "TokenTask needs"),
         ('learner = "test_cli:TracedLength"', "static settings"),
@@ -154,6 +155,10 @@ class WrongWeights(Walk):
 
 class HidesMethod(Walk):
     model: str = jaxcomp.static("gru")
+
+
+class HidesScale(jaxcomp.GymnaxTask):
+    scale: float = jaxcomp.traced(1.0)
 
 
 class TracedLength(Walk):

@@ -31,6 +31,14 @@ def test_an_environment_is_learned(tmp_path):
     assert jaxcomp.sweep(EXAMPLES / "recall.toml", tmp_path)["episode_return"].min() > 0.9  # chance is 1/3
 
 
+def test_ppo_learns_xland_minigrid_through_its_adapter(tmp_path):
+    pytest.importorskip("xminigrid")
+    settings = {"total_steps": 100_000, "hidden_size": 32, "evaluate_every": 5}
+    jaxcomp.sweep(EXAMPLES / "xland.toml", tmp_path, seeds=1, settings=settings)
+    first, *_, last = jaxcomp.load_curves(tmp_path)["episode_return"]
+    assert first + 0.3 < last and last > 2
+
+
 def test_a_learner_is_swept_restored_and_reported(tmp_path):
     jaxcomp.sweep(EXAMPLES / "regression.toml", tmp_path, shard=(0, 2))
     np.testing.assert_allclose(jaxcomp.restore(tmp_path, 3, learning_rate=0.01), 1, atol=1e-3)

@@ -5,7 +5,7 @@ import sys
 from jaxcomp.bench.harness import benchmark
 from jaxcomp.errors import UsageError, unknown
 
-STUDIES = "lookup", "bandit"  # each is a folder here, whose `cases.py` has `TITLE` and `cases(place)`
+STUDIES = "lookup", "bandit", "ppo"  # folders here, whose `cases.py` has `TITLE` and `cases(place)`
 
 
 def main(study: str = "all", seconds: float = 2.5) -> None:

@@ -36,7 +36,7 @@ class Case(NamedTuple):
     runs: Sequence[int] = (1,)
     """The numbers of runs to try. The fastest is reported."""
     episodes: float = 1
-    """In one step of one run."""
+    """In one step of one run. A benchmark with a `UNIT` counts those instead."""
     flop: float = 0
     """The arithmetic that an episode needs, or 0 if unknown."""
     baseline: str = ""
@@ -139,12 +139,12 @@ def serve(module: str, place: Place, seconds: float) -> None:
     print(json.dumps(_measure_here(module, place, seconds)))
 
 
-def table(where: str, timings: Sequence[Timing]) -> str:
+def table(where: str, timings: Sequence[Timing], unit: str = "Episodes") -> str:
     """A Markdown table of mean rates with 95% intervals, and their ratios to each baseline's."""
     peak = next((max(row.rates) * row.flop for row in timings if row.label == MATRIX), None)
     rows = [row for row in timings if row.label != MATRIX]
     baselines = [row for row in rows if row.baseline]
-    cells = [[where, "Runs", "Episodes/s", "95% interval", *(f"× {row.baseline}" for row in baselines)]]
+    cells = [[where, "Runs", f"{unit}/s", "95% interval", *(f"× {row.baseline}" for row in baselines)]]
     if peak:
         cells[0].append(f"Share of {peak / 1e9:,.0f} GFLOP/s")
     for row in rows:
@@ -162,12 +162,13 @@ def table(where: str, timings: Sequence[Timing]) -> str:
 
 def benchmark(module: str, seconds: float) -> str:
     """The tables of a module that has a `TITLE` and a function `cases(place) -> list[Case]`."""
-    tables = [importlib.import_module(module).TITLE]
+    about, timings = importlib.import_module(module), {}
     if hasattr(os, "sched_setaffinity"):
-        tables.append(table("One core", _measure_apart(module, "one core", seconds)))
+        timings["One core"] = _measure_apart(module, "one core", seconds)
     if devices.cores() > 1:
-        tables.append(table(f"{devices.cores()} cores", _measure_apart(module, "all cores", seconds)))
+        timings[f"{devices.cores()} cores"] = _measure_apart(module, "all cores", seconds)
     if jax.default_backend() != "cpu":
         where = f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
-        tables.append(table(where, _measure_here(module, "accelerator", seconds)))
-    return "\n\n".join(tables)
+        timings[where] = _measure_here(module, "accelerator", seconds)
+    unit = getattr(about, "UNIT", "Episodes")
+    return "\n\n".join([about.TITLE, *(table(where, rows, unit) for where, rows in timings.items())])

@@ -127,7 +127,7 @@ class PPO(Learner):
     learning_rate: float = traced(2e-3, low=0)
     """The learning rate, before annealing."""
     anneal_fraction: float = traced(1.0, low=0, high=1)
-    """The rate and the entropy weight fall linearly to zero over this last fraction of the run."""
+    """The rate falls linearly to zero over this last fraction of the run, and 0 keeps it constant."""
     weight_decay: float = traced(0.0, low=0)
     """Decoupled weight decay, as in `optax.adamw`."""
     max_gradient_norm: float = traced(0.5, low=1e-30)
@@ -142,7 +142,7 @@ class PPO(Learner):
     value_weight: float = traced(0.5, low=0)
     """The weight in the loss of the normalised value's squared error."""
     entropy_weight: float = traced(0.01, low=0)
-    """The weight of the policy's entropy bonus, before annealing."""
+    """The weight of the policy's entropy bonus. It is annealed as the square of the rate."""
 
     def check(self) -> None:
         if self.environments % self.minibatches:
@@ -287,7 +287,7 @@ class PPO(Learner):
 
             def loss(params: dict[str, Any]) -> tuple[jax.Array, dict]:
                 network = modules.with_parameters(like, params)
-                return self.loss(network, memory, minibatch, factor * self.entropy_weight)
+                return self.loss(network, memory, minibatch, factor**2 * self.entropy_weight)
 
             gradient, diagnostics = jax.grad(loss, has_aux=True)(params)
             carry = optimisers.descend(optimiser, params, gradient, optimiser_state, factor)

@@ -7,6 +7,7 @@ from jaxcomp.paths import check_writable, local_path
 from jaxcomp.reports.page import write_page
 from jaxcomp.studies.bandits import section as bandits
 from jaxcomp.studies.bandits.people import section as people
+from jaxcomp.studies.classics import section as classics
 from jaxcomp.studies.lookup import beyond
 from jaxcomp.studies.lookup import section as lookup
 from jaxcomp.studies.lookup.runs import extremes
@@ -86,6 +87,7 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
         execute(_ready(job, planned) or job)
     say("Writing the report.")
     sections = [
+        classics.section(out),
         lookup.section(out),
         bandits.section(out),
         people.section(out, human_data),
@@ -93,7 +95,7 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
     ]
     skipped = sorted(built_in().keys() - LOW_RATE - {job.experiment.name for job in planned})
     about = ABOUT[scale] + (f"\nNot run: {', '.join(skipped)}." if skipped else "")
-    return write_page(out, "Two studies of compositional learning", about, sections)
+    return write_page(out, "Meta-RL checks, and two studies of compositional learning", about, sections)
 
 
 def _announce_time(unfinished: list[Job]) -> None:

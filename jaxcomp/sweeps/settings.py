@@ -1,6 +1,7 @@
 """One setting: what a field's declaration says about it, and reading its value from a user."""
 
 import dataclasses
+import inspect
 import math
 from numbers import Real
 from typing import Any, Literal, get_args, get_origin
@@ -9,7 +10,7 @@ import numpy as np
 
 from jaxcomp.errors import UsageError
 from jaxcomp.names import name_of
-from jaxcomp.protocol import Learner, Location
+from jaxcomp.protocol import Location
 from jaxcomp.sweeps.experiment import SEED_LIMIT
 
 _LARGEST = {int: 2**31 - 1, float: float(np.finfo(np.float32).max)}
@@ -90,8 +91,10 @@ OWN = [value for value in vars(SweepSettings).values() if isinstance(value, Sett
 
 def declared(cls: type, field: dataclasses.Field[Any], hint: Any) -> Setting:
     """The setting that a field of a learner or of one of its parts declares."""
-    if field.name in _methods(cls):
-        raise UsageError(f"The name '{field.name}' is taken. Rename that setting in {cls.__name__}.")
+    if _hides_method(cls, field.name):
+        raise UsageError(
+            f"The name '{field.name}' is taken by a method. Rename that setting in {cls.__name__}."
+        )
     claim = field.metadata.get("since", getattr(cls, "first_release", 1)), not _is_built_in(cls, field.name)
     if field.type is Location:
         return Setting(field.name, str, field.default, is_location=True, claim=claim)
@@ -113,12 +116,13 @@ def _bounds(field: dataclasses.Field[Any]) -> tuple[float | None, float | None]:
     return field.metadata.get("low"), field.metadata.get("high")
 
 
-def _methods(cls: type) -> set[str]:
-    """Those that the sweep calls, and that a setting would hide."""
-    own = {name for name, member in vars(Learner).items() if callable(member) and issubclass(cls, Learner)}
-    return {"check", "replace", *own}
+def _built_in_bases(cls: type) -> list[type]:
+    return [base for base in cls.__mro__ if base.__module__.startswith("jaxcomp.")]
+
+
+def _hides_method(cls: type, name: str) -> bool:
+    return any(inspect.isfunction(vars(base).get(name)) for base in _built_in_bases(cls))
 
 
 def _is_built_in(cls: type, name: str) -> bool:
-    ours = (base for base in cls.__mro__ if base.__module__.startswith("jaxcomp."))
-    return any(name in getattr(base, "__dataclass_fields__", ()) for base in ours)
+    return any(name in getattr(base, "__dataclass_fields__", ()) for base in _built_in_bases(cls))

@@ -6,7 +6,7 @@ import pytest
 import jaxcomp
 from jaxcomp.errors import UsageError
 from jaxcomp.learners.evolution import Evolution
-from jaxcomp.protocol import Keys, Learner, static, traced
+from jaxcomp.protocol import Config, Keys, Learner, part, static, traced
 
 
 class Walker(Learner):
@@ -171,3 +171,19 @@ def test_populations_train_alike_on_the_real_kernel_and_on_xla(tmp_path):
 def test_bad_settings_are_refused(settings, cause):
     with pytest.raises(UsageError, match=cause):
         LEARNER.replace(**settings).check()
+
+
+class Ground(Config):
+    pace: float = traced(3.0)
+
+
+class Hiker(Walker):
+    task: Config = part("")
+
+
+@pytest.mark.parametrize(("name", "changed"), [("pace", 0), ("member.pace", 0), ("task.pace", 1)])
+def test_a_mutation_reaches_one_of_two_namesakes(name, changed):
+    learner = LEARNER.replace(member=Hiker(pace=3.0, task=Ground()), mutate=f"{name}=0.1:1")
+    learner.check()
+    members = learner.members({name: jnp.full(8, 0.5)})
+    assert [members.pace[0], members.task.pace[0]] == [0.5 if index == changed else 3 for index in (0, 1)]

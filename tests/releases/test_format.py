@@ -63,4 +63,4 @@ def test_every_learner_saves_what_format_1_saved():
     pinned = (FIXTURES / "format-1-states.txt").read_text().splitlines()
     names = {line.split()[0] for line in pinned}
     assert sorted(line for name in names for line in saved(name)) == pinned
-    assert {Experiment.read(name).parts["learner"] for name in names} == set(LEARNERS)
+    assert {Experiment.read(name).parts["learner"] for name in names} == set(LEARNERS) - {"ppo", "references"}

@@ -1,6 +1,7 @@
 """Whatever a user's learner keeps, reports or is called with, the result is right or the message is."""
 
 import importlib
+import json
 import subprocess
 import sys
 import textwrap
@@ -89,6 +90,32 @@ def test_flax_states_train_resume_and_restore(tmp_path, kind):
             assert ours == pytest.approx(float(learner.evaluate(state)["output"]), abs=1e-5)
         further = (learner.evaluate(learner.update(each))["output"] for each in (restored, state))
         np.testing.assert_allclose(*further, atol=1e-5)
+
+
+class Recurrent(Learner):
+    """Flax's stock cells start from an orthogonal matrix, which LAPACK makes."""
+
+    cpu_batch = 2
+    steps: int = static(4)
+
+    def init(self, keys):
+        return nnx.GRUCell(2, 64, rngs=nnx.Rngs(keys.init)), jnp.zeros(64)
+
+    def train(self, state, steps):
+        cell, hidden = state
+        return cell, jax.lax.fori_loop(0, steps, lambda _, hidden: cell(hidden, jnp.ones(2))[0], hidden)
+
+    def evaluate(self, state):
+        return {"first": state[1][0]}
+
+
+def test_flaxs_stock_cells_and_initialisers_use_every_core(tmp_path):
+    table = jaxcomp.sweep(experiment(tmp_path, "Recurrent"), tmp_path / "out", seeds=5)
+    devices_used = json.loads(next(tmp_path.glob("out/provenance/*")).read_text())["devices"]
+    assert devices_used == min(jax.local_device_count(), 5)
+    learner = Recurrent()
+    state = learner.init(jaxcomp.Keys(*(jax.random.fold_in(jax.random.PRNGKey(3), i) for i in (0, 1))))
+    assert table["first"][3] == pytest.approx(float(learner.train(state, 4)[1][0]), abs=1e-5)
 
 
 class Pair(NamedTuple):

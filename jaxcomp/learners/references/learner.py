@@ -41,7 +41,7 @@ class References(Learner):
         if self.agent == "optimal" and not self.arms_are_opposed and not optimal.is_feasible(arms, trials):
             raise UsageError(
                 f"The optimum for {arms} arms and {trials} trials is out of reach: states times arms can be "
-                f"{optimal.MOST_STATES:,}, as with 2 arms and 120 trials, or 5 and 16. Choose another agent."
+                f"{optimal.MOST_STATES:,}, as with 2 arms and 120 trials, or 5 and 15. Choose another agent."
             )
 
     @property

@@ -37,7 +37,7 @@ def terms(arms: int, trials: int) -> np.ndarray:
 
 
 def number(terms: Any, counts: Any) -> Any:
-    """Of states `[..., 2 * arms]`: the first arm's successes, its failures, the second's successes, and on."""
+    """Of states `[..., 2 * arms]`: each arm's successes and then its failures, arm by arm."""
     return terms[np.arange(len(terms)), counts.cumsum(axis=-1)].sum(axis=-1)
 
 

@@ -1,5 +1,6 @@
 """A user's Flax modules, NNX or Linen, as parts of an agent. Only their parameters are trained and saved."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +28,9 @@ def explained(role: str, name: str, form: str) -> Iterator[None]:
 def construct(role: str, name: str, inputs: int, size: int, rngs: nnx.Rngs) -> nnx.Module | nn.Module:
     """Pass as many sizes as the constructor requires. A Linen module works out its inputs' size itself."""
     make = resolve(role, name)
-    parameters = inspect.signature(make).parameters
+    # A class's own signature is that of NNX's metaclass, which takes anything.
+    initialiser = functools.partial(make.__init__, None) if isinstance(make, type) else make  # type: ignore[misc]
+    parameters = inspect.signature(initialiser).parameters
     required = [
         each
         for each in parameters.values()

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp.reports import stats
+from jaxcomp.reports.runs import read_with_settings
 from jaxcomp.reports.sections import COLOURS, DASHES, Claim, Plot, Section, Table, panels, verdict
-from jaxcomp.sweeps.results import load, settings
 from jaxcomp.tasks.bandit import COMBINATIONS
 from jaxcomp.tasks.bandit_env import CompositionalBandit
 
@@ -20,13 +20,6 @@ PAPER_EPISODES = 200_000
 # What we take the paper's words to mean, in regret.
 NEAR_ZERO, NEAR_CHANCE, CAUGHT_UP, NO_LEARNING = 0.1, 0.2, 0.5, 0.05
 AGENTS = {"bandit-meta-rl": "Meta-RL", "bandit-gp": "GP"}
-
-
-def read(folder: Path) -> pd.DataFrame | None:
-    """A sweep's runs, with its fixed settings as columns too."""
-    if not folder.is_dir() or (runs := load(folder)).empty:
-        return None
-    return runs.assign(**{name: value for name, value in settings(folder).items() if name not in runs})
 
 
 def shortened(runs: pd.DataFrame) -> bool:
@@ -162,9 +155,11 @@ def withheld(runs: pd.DataFrame, others: dict[str, pd.DataFrame]) -> Table:
 
 def section(out: Path) -> Section:
     """From the folders under `out` that are named after the bandit experiments. Any may be missing."""
-    agents = {agent: runs for name, agent in AGENTS.items() if (runs := read(out / name)) is not None}
+    agents = {
+        agent: runs for name, agent in AGENTS.items() if (runs := read_with_settings(out / name)) is not None
+    }
     found = [claim for agent, runs in agents.items() for claim in claims(agent, runs)]
-    references = read(out / "bandit-references")
+    references = read_with_settings(out / "bandit-references")
     named = {} if references is None else dict(list(references.groupby("agent", sort=False)))
 
     items: list[Plot | Table | str] = [examples()]
@@ -177,12 +172,12 @@ def section(out: Path) -> Section:
         every = every.sort_values(["rule", "curriculum"], ascending=[True, False], kind="stable")
         table = by_trial(every, ["rule", "curriculum", "agent"])
         items.append(Table("Regret in the final sub-task, with the references and the controls.", table))
-    if (runs := read(out / "bandit-catch-up")) is not None:
+    if (runs := read_with_settings(out / "bandit-catch-up")) is not None:
         items.append(catch_up(runs))
-    if (runs := read(out / "bandit-withheld")) is not None:
+    if (runs := read_with_settings(out / "bandit-withheld")) is not None:
         others = {"Meta-RL trained on all": agents.get("Meta-RL"), "random": named.get("random")}
         items.append(withheld(runs, {name: other for name, other in others.items() if other is not None}))
-    if (runs := read(out / "bandit-bounded")) is not None:
+    if (runs := read_with_settings(out / "bandit-bounded")) is not None:
         table = by_trial(runs, ["rule", "curriculum", "budget"])
         spent = runs.groupby(["rule", "curriculum", "budget"], sort=False).description_length.mean()
         table.insert(3, "nats used", spent.round(1).to_numpy())

@@ -16,7 +16,7 @@ EPISODES, MOST_STEPS = 64, 200
 
 
 class Played(NamedTuple):
-    """Steps under random legal actions, `[episodes, steps, ...]`. `running` is false after an episode's end."""
+    """Steps under random legal actions, `[episodes, steps, ...]`. `running` is false after the end."""
 
     observations: np.ndarray
     rewards: np.ndarray

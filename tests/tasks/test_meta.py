@@ -1,0 +1,92 @@
+"""Tasks of several episodes, the agent's own feedback, and environments from elsewhere."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from probes import Countdown, HiddenDoor, task
+
+from jaxcomp import GymnaxTask, MetaTask, UsageError, static, traced
+from jaxcomp.tasks.episodic.feedback import with_feedback
+from jaxcomp.tasks.episodic.spaces import unflatten
+
+KEY = jax.random.PRNGKey(0)
+
+
+def play(task, steps, key=KEY):
+    observation, state = task.reset(key, training=True)
+    for time in range(steps):
+        after = task.step(jax.random.fold_in(key, time), state, jnp.int32(1))
+        yield observation, after
+        observation, state = after.observation, after.state
+
+
+class Wages(MetaTask):
+    environment: str = static("probes:Countdown")
+    most: float = traced(5.0)
+
+    def draw(self, key, params):
+        return params.replace(wage=self.most * jax.random.uniform(key))
+
+
+def test_the_environment_resets_while_the_draw_stays_and_only_the_last_end_is_the_tasks():
+    (wages := Wages()).check()
+    seen, steps = zip(*play(with_feedback(wages), 6), strict=True)
+    wage = float(steps[0].reward)
+    assert {float(step.reward) for step in steps} == {wage} and 0 < wage < 5
+    assert [bool(step.terminated | step.truncated) for step in steps] == [False] * 5 + [True]
+    # The time, the last action as a one-hot, the last reward, and whether an episode has just ended.
+    expected = [[0, 0, 0, 0, 1], *([time % 3, 0, 1, wage, time == 3] for time in range(1, 6))]
+    np.testing.assert_allclose(seen, expected)
+    assert next(play(wages, 1, jax.random.PRNGKey(1)))[1].reward != wage
+
+
+class Poles(MetaTask):
+    environment: str = static("CartPole-v1")
+    gravity: float = traced(9.8)
+
+    def draw(self, key, params):
+        return params.replace(length=jax.random.uniform(key, minval=0.3, maxval=0.7))
+
+
+def test_any_gymnax_environment_serves_and_gives_each_episodes_return():
+    (poles := Poles(inner_episodes=3, max_steps=5, gravity=1.0, evaluation_episodes=4)).check()
+    found = poles.evaluate(KEY, lambda key, memory, _: (memory, jax.random.randint(key, (), 0, 2)), ())
+    assert found == {"episode_length": 15, "episode_return": 15, "return_1": 5, "return_2": 5, "return_3": 5}
+    assert poles.params(poles.reset(KEY, training=True)[1].drawn).gravity == 1
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda self, key, params: {"good": 1}, r"Return params\.replace"),
+        (lambda self, key, params: params.replace(max_steps_in_episode=9), "Use the setting max_steps"),
+    ],
+)
+def test_a_bad_draw_is_explained(draw, message):
+    with pytest.raises(UsageError, match=message):
+        type("Bad", (HiddenDoor,), {"draw": draw, "draw_test": draw})().check()
+
+
+def test_an_observation_comes_back_whole_from_its_vector():
+    masked = with_feedback(task("Masked"))
+    env, params = masked.make()
+    for _, after in play(masked, 3):
+        expected, found = env.show(after.state), unflatten(env, params, after.observation)
+        jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), found, expected)
+
+
+class Older(Countdown):
+    """Its `step` is that of gymnax before 1.1: five values, and no last observation."""
+
+    def step(self, key, state, action, params=None):
+        observation, state, reward, terminated, truncated, _ = super().step(key, state, action, params)
+        return observation, state, reward, terminated | truncated, {}
+
+
+def test_a_step_of_five_values_works_and_its_end_is_final():
+    (older := GymnaxTask(environment=f"{__name__}:Older")).check()
+    steps = [(float(seen[0]), bool(step.terminated), bool(step.truncated)) for seen, step in play(older, 3)]
+    assert steps == [(0, False, False), (1, False, False), (2, True, False)]
+    (wages := Wages(environment=f"{__name__}:Older")).check()
+    assert [bool(step.terminated) for _, step in play(wages, 6)] == [False] * 5 + [True]

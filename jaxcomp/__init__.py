@@ -12,15 +12,19 @@ if TYPE_CHECKING:
     from jaxcomp.sweeps.weights import restore
     from jaxcomp.tasks.episodic.meta import MetaTask
     from jaxcomp.tasks.episodic.task import GymnaxTask
+    from jaxcomp.tasks.finite.tables import Tables
+    from jaxcomp.tasks.finite.task import FiniteTask
     from jaxcomp.tasks.tokens import Episode, TokenTask
 
 __all__ = [
     "Episode",
+    "FiniteTask",
     "GymnaxTask",
     "Keys",
     "Learner",
     "MetaTask",
     "SweepError",
+    "Tables",
     "TokenTask",
     "UsageError",
     "load",
@@ -34,10 +38,12 @@ __all__ = [
 # Imported on first use, so that `--help`, `status` and `results` never wait for JAX.
 _HOMES = {
     "Episode": "tasks.tokens",
+    "FiniteTask": "tasks.finite.task",
     "GymnaxTask": "tasks.episodic.task",
     "Keys": "protocol",
     "Learner": "protocol",
     "MetaTask": "tasks.episodic.meta",
+    "Tables": "tasks.finite.tables",
     "TokenTask": "tasks.tokens",
     "load": "sweeps.results",
     "load_curves": "sweeps.results",

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcomp.errors import UsageError, unknown
-from jaxcomp.learners.overrides import require_stock_training
+from jaxcomp.overrides import require_stock_training
 from jaxcomp.protocol import Config, Kernel, Keys, Learner, Metrics, State, has_nan, part, static
 
 RESAMPLE = 0.25  # the probability that a mutation draws a setting anew: the only way to leave zero

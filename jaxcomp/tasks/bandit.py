@@ -5,17 +5,22 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxcomp.errors import UsageError, unknown
+from jaxcomp.errors import KernelUnavailable, UsageError, unknown
+from jaxcomp.overrides import require_stock
 from jaxcomp.protocol import Metrics, static, traced
 from jaxcomp.tasks.bandit_env import (
+    ACTION_SLOT,
     REWARD_CENTRE,
     REWARD_SCALE,
+    REWARD_SLOT,
     BanditParams,
     BanditState,
     CompositionalBandit,
     Task,
 )
-from jaxcomp.tasks.episodic.task import MOST_EVALUATION_EPISODES, Episodic, Transition
+from jaxcomp.tasks.episodic.task import MOST_EVALUATION_EPISODES, Transition
+from jaxcomp.tasks.finite.tables import Tables
+from jaxcomp.tasks.finite.task import FiniteTask
 
 # The linear function's direction, and the arms on which the periodic function is high.
 COMBINATIONS = ("falling-even", "falling-odd", "rising-even", "rising-odd")
@@ -29,11 +34,13 @@ def combination(task: Task) -> jax.Array:
     return 2 * rising + odd
 
 
-class Bandit(Episodic):
+class Bandit(FiniteTask):
     """A linear and a periodic sub-task, and then their composition.
 
     Metrics: `regret_1` and on, for each trial of the final sub-task, and the first of them for each
     combination, as in `regret_1_rising_even`. A trial or combination that evaluation never met is NaN.
+
+    Its `reset` and `step` are its environment's, which users can change, and its tables come from that.
     """
 
     environment: ClassVar[type[CompositionalBandit]] = CompositionalBandit
@@ -93,10 +100,6 @@ class Bandit(Episodic):
         if self.min_intercept > self.max_intercept:
             raise UsageError(f"min_intercept is above max_intercept. Set it to {self.max_intercept} or less.")
 
-    @property
-    def bootstraps(self) -> bool:
-        return False
-
     def scale(self, reward: jax.Array) -> jax.Array:
         return (reward - REWARD_CENTRE) / REWARD_SCALE
 
@@ -119,6 +122,29 @@ class Bandit(Episodic):
         env, params = self.make()
         observation, state, reward, terminated, info = env.pull(noise, state, action, params)
         return Transition(observation, state, reward, terminated, jnp.bool_(False), info)
+
+    def draw(self, key: jax.Array) -> Tables:
+        env, task = self.make()[0], self.reset(key, training=True)[1].task
+        time = jnp.arange(env.length)
+        seen = jax.vmap(lambda time: env.observation(time, task.cue, -1, 0.0))(time)
+        return Tables(env.length, task.means[env.subtask(time), None], observations=seen[:, None])
+
+    def outcome(self, tables: Tables, time: Any, noise: Any, state: Any, action: Any) -> tuple[Any, Any]:
+        env, params = self.make()
+        return state, env.pay(tables.mean(time, state, action, state), noise, params)
+
+    @property
+    def feedback_slots(self) -> tuple[int, int]:
+        return ACTION_SLOT, REWARD_SLOT
+
+    def require_tables(self) -> None:
+        env, params = self.make()
+        play = "reset", "step", "scale", "horizon", "actions", "bootstraps"
+        require_stock(self, Bandit, (*play, "draw", "tables", "outcome", "outcomes"))
+        if not isinstance(env, CompositionalBandit) or params.max_steps_in_episode != env.length:
+            raise KernelUnavailable(f"{type(self).__name__}.make does not give a whole compositional bandit")
+        steps = "reset_env", "pull", "is_terminated", "get_obs", "observe", "observation", "action_space"
+        require_stock(env, CompositionalBandit, steps)
 
     def score(self, state: Any, transition: Transition) -> dict[str, jax.Array]:
         trial = jax.nn.one_hot(state.time - (self.horizon - self.trials), self.trials)

@@ -15,6 +15,7 @@ NAME = "CompositionalBandit-jaxcomp"
 SUBTASKS = 3
 PAPER_CUES = 3
 REWARD_CENTRE, REWARD_SCALE = 5.0, 4.0
+REWARD_SLOT, ACTION_SLOT = 0, 2  # in an observation
 AMPLITUDE_PER_OFFSET = 1.4
 
 
@@ -134,12 +135,12 @@ class CompositionalBandit(environment.Environment[BanditState, BanditParams]):
         """
         # Selecting by slot compiles to one small loop, where concatenating compiles to several.
         slot = jnp.arange(2 + self.arms + SUBTASKS + self.cues)
-        hot = slot == 2 + action
+        hot = slot == ACTION_SLOT + action
         if self.curriculum:
             hot |= (slot == 2 + self.arms + self.subtask(time)) | (slot == 2 + self.arms + SUBTASKS + cue)
         scaled = jnp.where(action < 0, 0.0, (reward - REWARD_CENTRE) / REWARD_SCALE)
         progress = time % self.trials / self.trials
-        return jnp.where(slot == 0, scaled, jnp.where(slot == 1, progress, hot))
+        return jnp.where(slot == REWARD_SLOT, scaled, jnp.where(slot == 1, progress, hot))
 
     def read(self, observation: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The cue, previous action and raw reward in an observation. A hidden cue reads as 0."""
@@ -168,10 +169,14 @@ class CompositionalBandit(environment.Environment[BanditState, BanditParams]):
         """`step_env`, given its one standard normal draw."""
         action, subtask = jnp.asarray(action, jnp.int32), self.subtask(state.time)
         mean = state.task.means[subtask, action]
-        reward = mean + params.noise * normal
+        reward = self.pay(mean, normal, params)
         info = {"regret": state.task.means[subtask].max() - mean, "subtask": subtask}
         state = BanditState(state.time + 1, state.task, action, reward)
         return self.get_obs(state), state, reward, self.is_terminated(state, params), info
+
+    def pay(self, mean: jax.Array, normal: jax.Array, params: BanditParams) -> jax.Array:
+        """The reward of an arm with that mean."""
+        return mean + params.noise * normal
 
     def is_terminated(self, state: BanditState, params: BanditParams) -> jax.Array:
         return jnp.asarray(state.time >= self.length)

@@ -1,68 +1,26 @@
 """The two-step task, which tells model-based from model-free choice (Daw et al. 2011; Wang et al. 2016)."""
 
-import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from flax import struct
-from gymnax.environments import environment, spaces
 
 from jaxcomp.protocol import Metrics, static, traced
-from jaxcomp.tasks.episodic.task import MOST_EVALUATION_EPISODES, Episodic, Transition
+from jaxcomp.tasks.episodic.task import MOST_EVALUATION_EPISODES, Transition
+from jaxcomp.tasks.finite.tables import Tables
+from jaxcomp.tasks.finite.task import FiniteState, FiniteTask
 
 OUTCOMES = "common_rewarded", "rare_rewarded", "common_unrewarded", "rare_unrewarded"
+START = 2  # the state before the first trial, after the two second states
 
 
-@struct.dataclass
-class TwoStepParams(environment.EnvParams):
-    common_probability: float = 0.75
-    reward_probability: float = 0.9
+class TwoStep(FiniteTask):
+    """A step is a whole trial, since the second state offers no choice. The observation shows that state.
 
-
-@struct.dataclass
-class TwoStepState(environment.EnvState):
-    better: jax.Array
-    """The second state that pays more often."""
-    action: jax.Array
-    outcome: jax.Array
-    """Of the last trial, as its place in `OUTCOMES`, or -1 before the first."""
-
-
-@dataclasses.dataclass(frozen=True)  # equal instances share their compiled methods
-class TwoStepEnv(environment.Environment):
-    """A step is a whole trial, since the second state offers no choice. The observation shows that state."""
-
-    @property
-    def default_params(self) -> TwoStepParams:
-        return TwoStepParams(max_steps_in_episode=10)
-
-    def reset_env(self, key: jax.Array, params: Any) -> tuple[jax.Array, TwoStepState]:
-        better = jnp.int32(jax.random.bernoulli(key))
-        return jnp.zeros(2), TwoStepState(jnp.int32(0), better, jnp.int32(0), jnp.int32(-1))
-
-    def step_env(self, key: jax.Array, state: TwoStepState, action: jax.Array, params: Any) -> tuple:
-        transition, payment = jax.random.uniform(key, (2,))
-        rare = transition >= params.common_probability
-        second = jnp.where(rare, 1 - action, action)
-        pays = jnp.where(second == state.better, params.reward_probability, 1 - params.reward_probability)
-        rewarded = payment < pays
-        state = TwoStepState(state.time + 1, state.better, jnp.int32(action), jnp.int32(rare + 2 * ~rewarded))
-        over = state.time >= params.max_steps_in_episode
-        return jax.nn.one_hot(second, 2), state, jnp.float32(rewarded), over, {"action": jnp.int32(action)}
-
-    def action_space(self, params: Any = None) -> spaces.Discrete:
-        return spaces.Discrete(2)
-
-    def observation_space(self, params: Any) -> spaces.Box:
-        return spaces.Box(0, 1, (2,))
-
-
-class TwoStep(Episodic):
-    """`stay_common_rewarded` and its kin: how often the agent repeats its action after that outcome."""
+    `stay_common_rewarded` and its kin: how often the agent repeats its action after that outcome.
+    """
 
     first_release: ClassVar[int] = 2
-    ends_only_at_horizon: ClassVar[bool] = True
 
     trials: int = static(10, low=2, high=1_000_000)
     """The number of trials in an episode."""
@@ -73,16 +31,24 @@ class TwoStep(Episodic):
     evaluation_episodes: int = static(4000, low=1, high=MOST_EVALUATION_EPISODES)
     """How many episodes each evaluation plays."""
 
-    def make(self) -> tuple[TwoStepEnv, TwoStepParams]:
-        return TwoStepEnv(), TwoStepParams(self.trials, self.common_probability, self.reward_probability)
+    def draw(self, key: jax.Array) -> Tables:
+        is_better = jnp.arange(3) == jax.random.randint(key, (), 0, 2)
+        common, rare = self.common_probability, 1 - self.common_probability
+        return Tables(
+            steps=self.trials,
+            rewards=jnp.zeros(2),
+            transitions=jnp.broadcast_to(jnp.array([[common, rare, 0], [rare, common, 0]]), (3, 2, 3)),
+            observations=jnp.eye(3, 2),
+            arrival_rewards=jnp.where(is_better, self.reward_probability, 1 - self.reward_probability),
+            start=START,
+            bernoulli=True,
+        )
 
-    @property
-    def bootstraps(self) -> bool:
-        return False
-
-    def score(self, state: TwoStepState, transition: Transition) -> dict[str, jax.Array]:
-        followed = jax.nn.one_hot(state.outcome, len(OUTCOMES))
-        stayed = followed * (transition.info["action"] == state.action)
+    def score(self, state: FiniteState, transition: Transition) -> dict[str, jax.Array]:
+        (action, reward), (next_action, _) = state.previous, transition.state.previous
+        outcome = (state.state != action) + 2 * (reward == 0)
+        followed = jax.nn.one_hot(outcome, len(OUTCOMES)) * (state.state != START)
+        stayed = followed * (next_action == action)
         return {"episode_return": transition.reward, "followed": followed, "stayed": stayed}
 
     def metrics(self, totals: dict[str, jax.Array]) -> Metrics:

@@ -71,8 +71,8 @@ def test_cxx_chooses_the_compiler(monkeypatch):
     assert build.find_compiler("CXX", "other") == ["c++", "-O1"]
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(KernelUnavailable, match="no-such-compiler"):
-        cpu.library({})
+        cpu.library("none.cc", {})
     monkeypatch.delenv("CXX")
     monkeypatch.setenv("PATH", "")
     with pytest.raises(KernelUnavailable, match=r"install g\+\+"):
-        cpu.library({})
+        cpu.library("none.cc", {})

@@ -59,8 +59,8 @@ def test_on_opposed_arms_the_optimum_follows_the_majority():
 
 @pytest.mark.parametrize(("prior", "better"), [("easy", 0.9), ("hard", 0.6), ("uniform", 0.75)])
 def test_opposed_arms_add_up_to_1_and_either_may_be_the_better(prior, better):
-    env, _ = Bernoulli(arms=2, prior=prior).make()
-    drawn = np.asarray(jax.vmap(env.draw)(jax.random.split(jax.random.PRNGKey(0), 4000)))
+    task = Bernoulli(arms=2, prior=prior)
+    drawn = np.asarray(jax.vmap(task.probabilities)(jax.random.split(jax.random.PRNGKey(0), 4000)))
     np.testing.assert_allclose(drawn.sum(axis=1), 1, rtol=1e-6)
     assert (drawn.max(axis=1).mean(), drawn[:, 0].mean()) == pytest.approx((better, 0.5), abs=0.02)
 

@@ -1,18 +1,16 @@
 """The XLA path and the fused CPU kernel, each against Flax's autodiff and Optax on the same episodes."""
 
 import functools
-import platform
 import shutil
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from builds import flags_of
 from lookup_reference import assert_close, assert_same, loss_and_gradient, pick, reference, stack, start
 
 from jaxcomp.errors import KernelUnavailable, UsageError
-from jaxcomp.kernels import cpu
 from jaxcomp.learners.optimisers import B1
 from jaxcomp.learners.supervised import fused as supervised_fused
 from jaxcomp.learners.supervised.learner import Supervised
@@ -56,15 +54,6 @@ LEARNERS = {
     "staler": Supervised(task=Delay(), hidden_size=20, staleness=70),  # more than the kernel takes at once
     "batch": Supervised(task=TASK.replace(mixed_episodes=260), hidden_size=5, batch_size=3, staleness=7),
 }
-AVX2 = "-mavx2", "-mfma"
-# The compiler's flags, and the processor's flag without which a build cannot run.
-BUILDS = {
-    "native": ((cpu.NATIVE,), ""),
-    "avx2": (AVX2, "avx2"),
-    "avx512": ((*AVX2, "-mavx512f"), "avx512f"),
-    "16-lanes-on-avx2": ((*AVX2, "-DLANES=16"), "avx2"),
-    "4-lanes": (("-DLANES=4",), ""),
-}
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 train = jax.jit(Supervised.train)
 
@@ -81,17 +70,8 @@ def expected(name, decayed):
 
 @functools.cache
 def kernel(name, build="native"):
-    flags, needs = BUILDS[build]
-    if needs and platform.machine() != "x86_64":
-        pytest.skip("not an x86 processor")
-    if needs and not has(needs):
-        cpu.library(supervised_fused.constants(LEARNERS[name]), flags)
-        pytest.skip(f"the {build} build compiles, but this processor cannot run it")
+    flags = flags_of(build, supervised_fused.SOURCE, supervised_fused.constants(LEARNERS[name]))
     return jax.jit(supervised_fused.cpu_kernel(LEARNERS[name], flags))
-
-
-def has(flag):
-    return Path("/proc/cpuinfo").exists() and flag in Path("/proc/cpuinfo").read_text().split()
 
 
 def fused(name, build="native"):

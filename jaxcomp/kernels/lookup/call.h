@@ -5,16 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../common/rates.h"
+
 namespace {
 
 constexpr int H = HIDDEN, S = SIGMOID, I = INPUTS, O = OUTPUTS, T = LENGTH;
 constexpr int kRows = H + I + O + 1, kBias = kRows - 1;
 constexpr int kParameters = kRows * 4 * H + (H + 1) * S + (S + 1) * O;
-
-// One update's rates, with Adam's bias corrections folded into the first two.
-struct Rates {
-  float step, epsilon, decay;
-};
 
 // One run's share of the call's arrays.
 struct Run {

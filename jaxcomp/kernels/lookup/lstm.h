@@ -11,8 +11,8 @@ constexpr int SV = vectors(S + 1), OV = vectors(O);
 
 class Trainer {
   Lstm lstm;
-  Matrix<S, HV> middle;  // these two are stored transposed, since they are narrow
-  Matrix<O, SV> output;
+  Matrix<S, HV, kStale> middle;  // these two are stored transposed, since they are narrow
+  Matrix<O, SV, kStale> output;
 
   struct Answer {
     int step;
@@ -126,14 +126,10 @@ class Trainer {
         Vec dh[1][HV] = {};
         if (episode.targets[t] >= 0) middle.combine<S>(episode.answers[--answers_left[e]].d_middle[0], dh);
         keep<H>(dh[0]);
-        EACH(j, HV) {
-          const Slopes& slopes = episode.steps[t]->slopes[j];
-          const Vec h = t + 1 < episode.length ? dh[0][j] + d_hidden[e][j] : dh[0][j];
-          const Vec c = d_cells[e][j] + h * slopes.cell;
-          const Vec gates[] = {c * slopes.i, c * slopes.f, c * slopes.g, h * slopes.o};
-          EACH(k, 4) store(floats(d_gates[e][t]) + gate_at(j, k), gates[k]);
-          d_cells[e][j] = c * slopes.carry;
+        if (t + 1 < episode.length) {
+          EACH(j, UV) dh[0][j] += d_hidden[e][j];
         }
+        differentiate(*episode.steps[t], dh[0], d_cells[e], d_gates[e][t]);
       }
       if (t > 0) lstm.dots<H, T * kGateRoom>(d_gates[0][t], d_hidden, t % 2);
     }
@@ -179,8 +175,8 @@ class Trainer {
       if (STALENESS > 1) copy(floats(matrix.stale[row]) + column, run.stale + offset, count);
     };
     int offset = 0;
-    for (int k = 0; k < kRows * 4; ++k) {
-      for (int j = 0; j < HV; offset += units_in(j++)) all(lstm, k / 4, gate_at(j, k % 4), offset, units_in(j));
+    for (int k = 0; k < kRows; ++k, offset += 4 * H) {
+      each_stretch_of_gates([&](int ours, int theirs, int count) { all(lstm, k, ours, offset + theirs, count); });
     }
     for (int k = 0; k < (H + 1) * S; ++k) all(middle, k % S, k / S, offset++, 1);
     for (int k = 0; k < (S + 1) * O; ++k) all(output, k % O, k / O, offset++, 1);

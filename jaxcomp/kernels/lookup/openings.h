@@ -2,7 +2,7 @@
 // each such step once, and gives the same bits as taking it for every episode.
 #pragma once
 
-#include "cell.h"
+#include "advance.h"
 
 namespace {
 

@@ -1,8 +1,6 @@
 """Supervised learning of a token task by the lookup paper's network, with Adam."""
 
-import functools
 import warnings
-from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import jax
@@ -12,12 +10,12 @@ import optax
 
 from jaxcomp.errors import KernelUnavailable, UsageError
 from jaxcomp.learners import optimisers
-from jaxcomp.learners.overrides import require_stock_training
 from jaxcomp.learners.supervised.fused import cpu_kernel
 from jaxcomp.learners.supervised.gpu import gpu_kernel
 from jaxcomp.learners.supervised.state import TrainState
 from jaxcomp.models.lookup import passes
 from jaxcomp.models.lookup.network import LookupNetwork, Weights, initial_weights
+from jaxcomp.overrides import require_stock_training
 from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks.tokens import Episode, TokenTask, check_tokens, join
 
@@ -142,20 +140,8 @@ class Supervised(Learner):
 
     def fused(self, platform: str, requested: bool) -> Kernel:
         require_stock_training(self, Supervised)
-        # Other initial values train as well on the kernel, but other shapes do not.
-        if _layout(self.init) != _layout(functools.partial(Supervised.init, self)):
-            raise KernelUnavailable(
-                f"{type(self).__name__} overrides `init` with a state that the fused kernel cannot hold"
-            )
         if platform == "cpu":
             return cpu_kernel(self)
         if platform == "gpu":
             return gpu_kernel(self, requested)
         raise KernelUnavailable(f"the supervised learner has no fused kernel for a {platform.upper()}")
-
-
-def _layout(init: Callable[[Keys], Any]) -> tuple:
-    """The structure, shapes and types of the state that `init` makes."""
-    key = jnp.zeros(2, jnp.uint32)
-    leaves, structure = jax.tree.flatten(jax.eval_shape(lambda keys: init(keys), Keys(key, key)))
-    return structure, [(leaf.shape, leaf.dtype) for leaf in leaves]

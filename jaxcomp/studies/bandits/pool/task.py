@@ -1,7 +1,6 @@
 """The compositional bandit on the reward functions that the paper's participants played."""
 
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jaxcomp.errors import UsageError
 from jaxcomp.protocol import Location, static, traced
 from jaxcomp.studies.bandits.pool.files import ARMS, NOISE, PERIODIC, SOURCE, read_pool
 from jaxcomp.tasks.bandit import Bandit
-from jaxcomp.tasks.bandit_env import BanditParams, BanditState, CompositionalBandit, Task
+from jaxcomp.tasks.bandit_env import BanditParams, CompositionalBandit, Task
 
 FIXED = ("arms", "max_slope", "min_intercept", "max_intercept", "max_amplitude")
 
@@ -44,10 +43,8 @@ class PoolBandit(CompositionalBandit):
         index = jax.random.randint(key, (), 0, len(cues))
         return Task(jnp.asarray(means)[index], jnp.asarray(cues)[index])
 
-    def pull(self, normal: jax.Array, state: BanditState, action: Any, params: BanditParams) -> tuple:
-        _, state, reward, terminated, info = super().pull(normal, state, action, params)
-        state = state.replace(reward=jnp.maximum(reward, 0))
-        return self.get_obs(state), state, state.reward, terminated, info
+    def pay(self, mean: jax.Array, normal: jax.Array, params: BanditParams) -> jax.Array:
+        return jnp.maximum(super().pay(mean, normal, params), 0)
 
 
 class BanditPool(Bandit):

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
-from jaxcomp.errors import UsageError
-from jaxcomp.learners import early_end, optimisers
+from jaxcomp.errors import KernelUnavailable, UsageError
+from jaxcomp.learners import optimisers
+from jaxcomp.learners.a2c import early_end, fused
 from jaxcomp.learners.advantages import gae
 from jaxcomp.models.actor_critic import Activations, ActorCritic, SwappedActorCritic
 from jaxcomp.models.agent import modules
@@ -17,7 +18,8 @@ from jaxcomp.models.agent.cores import make_core
 from jaxcomp.models.agent.encoder import make_encoder
 from jaxcomp.models.agent.trained import Trained
 from jaxcomp.models.lstm import Memory
-from jaxcomp.protocol import Keys, Learner, Metrics, also_under, part, since, static, traced
+from jaxcomp.overrides import require_stock_training
+from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, also_under, part, since, static, traced
 from jaxcomp.tasks.episodic import probe
 from jaxcomp.tasks.episodic.actions import action_space, is_discrete
 from jaxcomp.tasks.episodic.feedback import with_feedback
@@ -144,6 +146,17 @@ class A2C(Learner):
         """The task as the agent sees it."""
         return with_feedback(self.task) if self.feedback else self.task
 
+    @property
+    def used_discount(self) -> float:
+        return self.task.discount if self.discount is None else self.discount
+
+    def entropy_weight_at(self, episode: jax.Array) -> jax.Array:
+        return self.entropy_weight * (1 - episode / max(self.episodes, 1))
+
+    def updates_before(self, episode: jax.Array) -> jax.Array:
+        """A batch is played whole in the call that reaches its first episode, however the run is cut."""
+        return (episode + self.batch_size - 1) // self.batch_size
+
     def make_optimiser(self) -> optax.GradientTransformation:
         return optimisers.by_name(
             self.optimiser, self.learning_rate, self.weight_decay, self.max_gradient_norm
@@ -172,17 +185,23 @@ class A2C(Learner):
         weights = modules.parameters(self.network(keys.init))
         return State(weights, self.make_optimiser().init(weights), jnp.int32(0), *streams(keys))
 
+    def episode_keys(self, key: jax.Array, number: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The keys of an episode's reset and of its steps."""
+        reset_key, steps_key = jax.random.split(jax.random.fold_in(key, number))
+        return reset_key, steps_key
+
+    def draw(self, key: jax.Array) -> tuple[jax.Array, Any]:
+        """For each step of one segment: Gumbel noise for its action, and the task's noise."""
+        task, length = self.task, min(self.task.horizon, self.unroll)
+        keys = jax.random.split(key, length + 1)
+        return jax.random.gumbel(keys[0], (length, task.actions)), jax.vmap(task.draw_noise)(keys[1:])
+
     def rollout(
         self, model: ActorCritic, cursor: Cursor, keys: jax.Array, start: Any
     ) -> tuple[Cursor, Rollout, Any]:
         """Play each episode of a batch from step `start`, for one segment. Also returns the steps taken."""
-        task = self.played
-        discount = task.discount if self.discount is None else self.discount
+        task, discount = self.played, self.used_discount
         length = min(task.horizon, self.unroll)
-
-        def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            keys = jax.random.split(key, length + 1)
-            return jax.random.gumbel(keys[0], (length, task.actions)), jax.vmap(task.draw_noise)(keys[1:])
 
         def step(carry: tuple, draws: tuple) -> tuple[tuple, tuple]:
             (memory, observation, state, ended, _), (gumbel, noise) = carry, draws
@@ -194,7 +213,7 @@ class A2C(Learner):
             ended, needed = ended | after.terminated | after.truncated, ~ended.all()
             return (memory, after.observation, after.state, ended, needed), record
 
-        draws = jax.vmap(draw, out_axes=1)(keys)
+        draws = jax.vmap(self.draw, out_axes=1)(keys)
         carry = cursor.memory, cursor.observation, cursor.state, ~cursor.running, jnp.bool_(True)
         if self.task.ends_only_at_horizon:
             (carry, record), taken = jax.lax.scan(step, carry, draws), length
@@ -236,9 +255,8 @@ class A2C(Learner):
     def gradient(self, weights: Weights, key: jax.Array, first: jax.Array) -> Weights:
         """The loss's gradient on the batch of episodes numbered from `first`."""
         model, numbers = self.build(weights), first + jnp.arange(self.batch_size)
-        entropy_weight = self.entropy_weight * (1 - first / max(self.episodes, 1))
-        keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number)))(numbers)
-        reset_keys, step_keys = keys[:, 0], keys[:, 1]
+        entropy_weight = self.entropy_weight_at(first)
+        reset_keys, step_keys = jax.vmap(self.episode_keys, (None, 0))(key, numbers)
 
         def begin(key: jax.Array, number: jax.Array) -> Cursor:
             return Cursor(model.blank(), *self.played.reset(key, training=True), number < self.episodes)
@@ -278,10 +296,8 @@ class A2C(Learner):
         return state._replace(weights=weights, optimiser=optimiser)
 
     def train(self, state: State, steps: jax.Array) -> State:
-        # A batch is played whole in the call that reaches its first episode, however the run is cut.
         batch = self.batch_size
-        done = (state.episodes + batch - 1) // batch
-        due = (state.episodes + steps + batch - 1) // batch
+        done, due = self.updates_before(state.episodes), self.updates_before(state.episodes + steps)
         # Under vmap, a count that depends on the state costs a select of the whole state on each update.
         count = steps if batch == 1 else due - done
         with jax.default_matmul_precision("highest"):
@@ -293,3 +309,9 @@ class A2C(Learner):
     def evaluate(self, state: State) -> Metrics:
         model = self.build(state.weights)
         return self.played.evaluate(state.evaluation_key, model.act, model.blank())
+
+    def fused(self, platform: str, requested: bool) -> Kernel:
+        require_stock_training(self, A2C)
+        if platform != "cpu":
+            raise KernelUnavailable(f"A2C has no fused kernel for a {platform.upper()}")
+        return fused.cpu_kernel(self, requested)

@@ -1,4 +1,4 @@
-// One step of the LSTM's cells, and the layout of their gates.
+// One step of an LSTM of HIDDEN cells, forward and backward, and the layout of their gates.
 #pragma once
 
 #include "matrix.h"
@@ -6,16 +6,12 @@
 namespace {
 
 // Widths in vectors. A layer's outputs end with a lane that holds 1, which meets the next layer's bias.
-constexpr int ZV = vectors(4 * H), HV = vectors(H + 1);
+constexpr int UV = vectors(HIDDEN), HV = vectors(HIDDEN + 1), ZV = vectors(4 * HIDDEN);
 // The gates of each vector of units lie together, with no padding, so only the last units' are unaligned.
-constexpr int units_in(int j) { return std::min(L, H - j * L); }
+constexpr int units_in(int j) { return std::min(L, HIDDEN - j * L); }
 constexpr int gate_at(int j, int gate) { return 4 * j * L + gate * units_in(j); }
 // Whole-vector access may pass the gates' end. An odd stride spreads the steps over the cache's sets.
-constexpr int kGateRoom = vectors(gate_at(HV - 1, 3) + L) | 1;
-// Episodes that share stale weights pass through them together, so that each weight is loaded once for all.
-constexpr int G = std::min(STALENESS, 4);
-
-using Lstm = Matrix<kRows, ZV>;
+constexpr int kGateRoom = vectors(gate_at(UV - 1, 3) + L) | 1;
 
 // Clears the lanes after the first `count`.
 template <int count>
@@ -36,19 +32,14 @@ struct Slopes {
 };
 
 struct Step {
-  Vec hidden[HV], cell[HV];
-  Slopes slopes[HV];
+  Vec hidden[HV], cell[UV];
+  Slopes slopes[UV];
 };
 constexpr Step kStart = {};
 
-// The step after `last`, whose hidden state times the weights is `products`. A negative `output` is none.
-NOINLINE void advance(const Lstm& lstm, const Step& last, const Vec* products, int input, int output, Step& step) {
-  static constexpr Vec zeros[ZV] = {};
-  const Vec *by_input = lstm.row(H + input), *bias = lstm.row(kBias);
-  const Vec* by_output = output < 0 ? zeros : lstm.row(H + I + output);
-  Vec sums[kGateRoom];
-  EACH(j, kGateRoom) sums[j] = j < ZV ? (products[j] + bias[j]) + (by_input[j] + by_output[j]) : Vec{};
-  EACH(j, HV) {
+// The step after `last`, given the gates' pre-activations.
+INLINE void activate(const Step& last, const Vec (&sums)[kGateRoom], Step& step) {
+  EACH(j, UV) {
     Vec gates[4];
     EACH(k, 4) gates[k] = load(floats(sums) + gate_at(j, k));
     squash<0b0100>(gates);
@@ -57,7 +48,7 @@ NOINLINE void advance(const Lstm& lstm, const Step& last, const Vec* products, i
     step.cell[j] = kept + added;
     step.slopes[j] = {added - added * i, kept - kept * f, i - added * g, o, o, f};
   }
-  tiles<HV, 4>(TILE(start, n) {
+  tiles<UV, 4>(TILE(start, n) {
     Vec squashed[n];
     EACH(j, n) squashed[j] = step.cell[start + j];
     squash<0b1111>(squashed);
@@ -69,7 +60,27 @@ NOINLINE void advance(const Lstm& lstm, const Step& last, const Vec* products, i
       slopes.cell = o - h * squashed[j];
     }
   });
-  end_with_one<H>(step.hidden);
+  end_with_one<HIDDEN>(step.hidden);
+}
+
+// The pre-activations' gradient, from that of the step's hidden state, whose spare lanes must be zero.
+// `d_cell` comes in for this step's cell state, and goes out for the last step's.
+INLINE void differentiate(const Step& step, const Vec* d_hidden, Vec* d_cell, Vec (&d_gates)[kGateRoom]) {
+  EACH(j, UV) {
+    const Slopes& slopes = step.slopes[j];
+    const Vec h = d_hidden[j], c = d_cell[j] + h * slopes.cell;
+    const Vec gates[] = {c * slopes.i, c * slopes.f, c * slopes.g, h * slopes.o};
+    EACH(k, 4) store(floats(d_gates) + gate_at(j, k), gates[k]);
+    d_cell[j] = c * slopes.carry;
+  }
+}
+
+// Calls copy(our column, their column, count) on each stretch of a row of gates that JAX orders i, f, g, o.
+template <typename Copy>
+void each_stretch_of_gates(Copy copy) {
+  for (int gate = 0; gate < 4; ++gate) {
+    for (int j = 0; j < UV; ++j) copy(gate_at(j, gate), gate * HIDDEN + j * L, units_in(j));
+  }
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <type_traits>
 
-#include "call.h"
-#include "../common/simd.h"
+#include "rates.h"
+#include "simd.h"
 
 namespace {
 
@@ -43,20 +43,39 @@ struct Update {
   static Update of(const Rates& rates) { return {splat(2 * rates.step), splat(2 * rates.epsilon), rates.decay}; }
 };
 
-template <int Rows, int Width>
+// A part of a weight gradient that fits in registers.
+template <int Rows, int Columns>
+struct Tile {
+  static constexpr int kRows = Rows, kColumns = Columns;
+  Vec sum[Rows][Columns];
+
+  // Adds `count` outer products, whose factors lie `left_step` and `right_step` vectors apart.
+  template <int left_step, int right_step>
+  INLINE void add_products(const float* x, const Vec* y, int count) {
+    for (; count > 0; --count) {
+      Vec operand[Columns];
+      EACH(j, Columns) operand[j] = in_register(y[j]);
+      EACH(k, Rows) EACH(j, Columns) sum[k][j] += x[k] * operand[j];
+      x = opaque(x + left_step * L), y = opaque(y + right_step);
+    }
+  }
+};
+
+// With `Stale`, the passes use a copy of the weights that only `refresh` brings up to date.
+template <int Rows, int Width, bool Stale = false>
 struct Matrix {
   static constexpr int kRows = Rows;
   alignas(64) Vec state[3 * Rows][Width];  // the weights, then Adam's two moments
-  alignas(64) Vec stale[STALENESS > 1 ? Rows : 1][Width];
+  alignas(64) Vec stale[Stale ? Rows : 1][Width];
 
   // The weights that the forward and backward passes use.
-  INLINE const Vec* row(int r) const { return STALENESS > 1 ? stale[r] : state[r]; }
+  INLINE const Vec* row(int r) const { return Stale ? stale[r] : state[r]; }
 
   void refresh() { std::memcpy(stale, state, sizeof stale); }
 
   // out[e] = the sum over the first K rows k of x[k] * row(k), for G episodes whose x lie X vectors apart.
-  template <int K, int X = 0, int G>
-  INLINE void combine(const Vec* x, Vec (&out)[G][Width], bool reverse = false) const {
+  template <int K, int X = 0, int G, int Y>
+  INLINE void combine(const Vec* x, Vec (&out)[G][Y], bool reverse = false) const {
     tiles<Width, kSums / G>(TILE(column, n) {
       Vec sum[G][n] = {};
       const int start = reverse ? K - 1 : 0, stride = reverse ? -1 : 1;
@@ -72,13 +91,13 @@ struct Matrix {
     }, reverse);
   }
 
-  // out[e][k] = row(k) . x for the first K rows, with x as above. Later lanes are zero.
+  // out[e][k] = row(from + k) . x for K rows, with x as above. Later lanes are zero.
   template <int K, int X = 0, int G, int Y>
-  INLINE void dots(const Vec* x, Vec (&out)[G][Y], bool reverse = false) const {
+  INLINE void dots(const Vec* x, Vec (&out)[G][Y], bool reverse = false, int from = 0) const {
     Vec partial[G][Y * L];
     tiles<K, kSums / G>(TILE(top, n) {
       Vec sum[G][n] = {};
-      const Vec *w = row(top), *v = x;
+      const Vec *w = row(from + top), *v = x;
       _Pragma("GCC unroll 2") for (int j = 0; j < Width; ++j) {
         Vec operand[n];
         if constexpr (G > 1) {
@@ -130,25 +149,25 @@ struct Matrix {
     }
   }
 
+  // Calls body(top, column, tile) with a tile of zeros for each part of the first K rows.
+  template <int K, typename Body>
+  static INLINE void each_tile(Body body) {
+    tiles<Width, kSums == 24 ? 5 : 3>(TILE(column, n) {
+      tiles<K, 4>(TILE(top, rows) { body(top, column, Tile<rows, n>{}); });
+    });
+  }
+
   // One update of the first K rows for each of `group` episodes, whose gradient is the sum of `counts[e]`
   // outer products. Only a tile of it exists at a time, and a tile takes all its updates while in the cache.
-  template <int K, int left_step, int right_step, int left_episode, int right_episode>
+  template <int K, int left_step, int right_step, int left_episode = 0, int right_episode = 0>
   INLINE void learn(const Vec* left, const Vec* right, int group, const int* counts, const Update* rates) {
-    tiles<Width, kSums == 24 ? 5 : 3>(TILE(column, n) {
-      tiles<K, 4>(TILE(top, rows) {
-        for (int e = 0; e < group; ++e) {
-          Vec sum[rows][n] = {};
-          const float* x = floats(left + e * left_episode) + top;
-          const Vec* y = right + e * right_episode + column;
-          for (int t = counts[e]; t > 0; --t) {
-            Vec operand[n];
-            EACH(j, n) operand[j] = in_register(y[j]);
-            EACH(k, rows) EACH(j, n) sum[k][j] += x[k] * operand[j];
-            x = opaque(x + left_step * L), y = opaque(y + right_step);
-          }
-          adam(opaque(&state[top][column]), sum, rates[e]);
-        }
-      });
+    each_tile<K>([&](int top, int column, auto zeros) __attribute__((always_inline)) {
+      for (int e = 0; e < group; ++e) {
+        auto tile = zeros;
+        const Vec *x = left + e * left_episode, *y = right + e * right_episode;
+        tile.template add_products<left_step, right_step>(floats(x) + top, y + column, counts[e]);
+        adam(opaque(&state[top][column]), tile.sum, rates[e]);
+      }
     });
   }
 

@@ -1,0 +1,133 @@
+// Trains one actor-critic on a block of updates: it acts, differentiates, clips and steps, as `A2C` does.
+#pragma once
+
+#include "network.h"
+
+namespace {
+
+class Trainer {
+  Network network;
+  int actions[U];
+  float rewards[U];
+  float loss;
+
+  // Where an episode has got to. `state` is negative once it has ended.
+  struct Cursor {
+    int time, state, action;
+    float reward;
+  };
+
+  INLINE void observe(const Episodes& episode, const Cursor& now, int t) {
+    std::fill_n(network.inputs[t], IV, Vec{});
+    float* x = floats(network.inputs[t]);
+    std::copy_n((*episode.observations)[now.time][now.state], OBSERVED, x);
+    if (now.time == 0) {
+      if (FEEDBACK) x[I - 1] = 1;
+      return;
+    }
+    if (ACTION_SLOT >= 0) x[ACTION_SLOT + now.action] = 1, x[std::max(REWARD_SLOT, 0)] = now.reward;
+    if (FEEDBACK) x[OBSERVED + now.action] = 1, x[OBSERVED + A] = now.reward;
+  }
+
+  // Plays one segment, and returns its length. Every value that its loss needs is then ready.
+  NOINLINE int play(const Episodes& episode, Cursor& now) {
+    network.begin(now.time == 0);
+    int t = 0;
+    for (; t < U && now.state >= 0; ++t) {
+      observe(episode, now, t);
+      network.step(t);
+      const float *logits = floats(network.logits[t]), *gumbels = (*episode.gumbels)[now.time];
+      int action = 0;
+      float best = logits[0] + gumbels[0];
+      for (int a = 1; a < A; ++a) {
+        const float score = logits[a] + gumbels[a];
+        action += (a - action) & -int(score > best);  // no branch, since none could be predicted
+        best = std::max(best, score);
+      }
+      actions[t] = action;
+      rewards[t] = (*episode.rewards)[now.time][now.state][action];
+      const int successor = (*episode.successors)[now.time][now.state][action];
+      now = {now.time + 1, now.time + 1 < T ? successor : -1, action, rewards[t]};
+    }
+    const bool goes_on = U < T && now.state >= 0;
+    if (goes_on) observe(episode, now, t), network.step(t);
+    network.criticise(t + goes_on);
+    return t;
+  }
+
+  // Leaves the gradient of step t's loss in its logits, and returns that loss.
+  INLINE float policy_loss(int t, float advantage, float entropy_weight, float scale) {
+    Vec *logits = network.logits[t], *d_logits = network.d_logits[t];
+    float largest = floats(logits)[0];
+    for (int a = 1; a < A; ++a) largest = std::max(largest, floats(logits)[a]);
+    Vec total = {}, weighted = {};
+    for (int j = 0; j < AV; ++j) {
+      logits[j] -= largest;
+      Vec power[] = {kLog2E * logits[j]};
+      powers_of_two(power, {0});
+      d_logits[j] = first(A - j * L, power[0]);
+      total += d_logits[j], weighted += d_logits[j] * logits[j];
+    }
+    const float sum = sum_of_lanes(total), mean_logit = sum_of_lanes(weighted) / sum;
+    for (int j = 0; j < AV; ++j) {
+      const int at = actions[t] - j * L;
+      const Vec chosen = first(at + 1, splat(1)) - first(at, splat(1)), policy = d_logits[j] / sum;
+      d_logits[j] = scale * (advantage * (policy - chosen) + entropy_weight * policy * (logits[j] - mean_logit));
+    }
+    const float log_sum = std::log(sum), entropy = log_sum - mean_logit;
+    return (log_sum - floats(logits)[actions[t]]) * advantage - entropy_weight * entropy;
+  }
+
+  NOINLINE void score(int length, bool goes_on, const Settings& settings) {
+    const float scale = kGradientScale / BATCH;
+    float next_value = goes_on ? network.values[length] : 0, advantage = 0;
+    for (int t = length - 1; t >= 0; --t) {
+      const float error = rewards[t] + settings.discount * next_value - network.values[t];
+      advantage = error + settings.discount * settings.gae_lambda * advantage;
+      next_value = network.values[t];
+      network.d_value[t][0] = Vec{-2 * scale * settings.value_weight * advantage};
+      const float actor_loss = policy_loss(t, advantage, settings.entropy_weight, scale);
+      loss += (actor_loss + settings.value_weight * advantage * advantage) / BATCH;
+    }
+  }
+
+  void update(const Episodes& batch, int size, const Settings& settings) {
+    const Update rates = Update::of(settings.rates);
+    const float limit = kGradientScale * settings.max_gradient_norm;
+    loss = 0;
+    for (int e = 0; e < size; ++e) {
+      const Episodes episode = batch.from(e);
+      for (Cursor now = {0, *episode.start, 0, 0}; now.state >= 0;) {
+        const bool afresh = e == 0 && now.time == 0;
+        const int length = play(episode, now);
+        score(length, U < T && now.state >= 0, settings);
+        network.backward(length);
+        // A gradient that is whole, and surely too small to clip, need not be stored.
+        if (afresh && size == 1 && now.state < 0) {
+          float bound = 0;
+          network.each_layer(length, [&](auto& layer, auto factors) { bound += layer.bound(factors); });
+          if (std::sqrt(bound) < limit) {
+            return network.each_layer(length, [&](auto& layer, auto factors) { layer.learn_at_once(factors, rates); });
+          }
+        }
+        network.each_layer(length, [&](auto& layer, auto factors) { layer.accumulate(factors, afresh); });
+      }
+    }
+    float squares = 0;
+    network.each_layer(0, [&](auto& layer, auto) { squares += layer.squared_norm(); });
+    const float norm = std::sqrt(squares), scale = norm < limit ? 1 : limit / norm;
+    network.each_layer(0, [&](auto& layer, auto) { layer.descend(scale, rates); });
+  }
+
+ public:
+  // The object must start as zeros: the padding lanes rely on it.
+  void train(const Run& run) {
+    [[maybe_unused]] FlushDenormals flush;
+    network.transfer(run, [](float* ours, float* theirs, int count) { std::copy_n(theirs, count, ours); });
+    for (int n = 0; n < run.count; ++n) update(run.episodes.from(size_t(n) * BATCH), run.sizes[n], run.settings[n]);
+    network.transfer(run, [](float* ours, float* theirs, int count) { std::copy_n(ours, count, theirs); });
+    *run.loss = loss;
+  }
+};
+
+}  // namespace

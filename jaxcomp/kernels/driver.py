@@ -1,0 +1,47 @@
+"""What the kernels' drivers share. JAX draws a block of updates, and one call trains every run on it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+# (updates done in this call, how many each run takes now) -> the kernel's arguments after those it updates
+Draw = Callable[[jax.Array, jax.Array], Sequence[jax.Array]]
+
+
+def adam_rates(count: jax.Array, rate: Any, decay: Any, b1: float, b2: float, epsilon: float) -> jax.Array:
+    """`[..., 3]` for the update after `count`: w -= [0] * mean / (sqrt(square) + [1]) + [2] * w."""
+    mean_bias, square_bias = (1 - b ** (count + 1.0) for b in (b1, b2))  # rounded as Optax rounds them
+    root = jnp.sqrt(square_bias)
+    return jnp.stack([rate * root / mean_bias, epsilon * root, rate * decay], axis=-1)
+
+
+def has_cores_to_itself() -> bool:
+    """Under shard_map the other cores already have runs of their own."""
+    return jax.sharding.get_abstract_mesh().size <= 1
+
+
+def train_in_blocks(
+    target: str, trees: Sequence[Any], updates: jax.Array, block: int, draw: Draw, **attributes: Any
+) -> list[Any]:
+    """`trees` after `updates[r]` updates of each run r. The kernel gets each as `float32[runs, size]`."""
+    flatten = jax.vmap(lambda tree: ravel_pytree(tree)[0], axis_size=len(updates))
+    arrays = [flatten(tree) for tree in trees]
+    call = jax.ffi.ffi_call(
+        target,
+        [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays],
+        input_output_aliases={index: index for index in range(len(arrays))},
+    )
+
+    def train_block(index: jax.Array, arrays: list[jax.Array]) -> list[jax.Array]:
+        counts = jnp.clip(updates - index * block, 0, block)
+        return list(call(*arrays, *draw(index * block, counts), **attributes))
+
+    arrays = jax.lax.fori_loop(0, (updates.max() + block - 1) // block, train_block, arrays)
+    return [_unflatten(array, tree) for array, tree in zip(arrays, trees, strict=True)]
+
+
+def _unflatten(array: jax.Array, like: Any) -> Any:
+    return jax.vmap(ravel_pytree(jax.tree.map(lambda x: x[0], like))[1])(array)

@@ -1,0 +1,1 @@
+"""Small finite problems, given as tables: the tasks that the fused actor-critic kernel can play."""

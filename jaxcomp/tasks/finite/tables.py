@@ -1,0 +1,112 @@
+"""One episode of a finite problem, as arrays over its steps, states and actions."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxcomp.errors import UsageError
+
+
+@struct.dataclass
+class Tables:
+    """What `FiniteTask.draw` returns, for S states and A actions.
+
+    `rewards`, `transitions` and `observations` may each have a further first axis of `steps`, to change
+    within the episode.
+    """
+
+    steps: int = struct.field(pytree_node=False)
+    """The length of the episode."""
+    rewards: Any
+    """`[S, A]`, the mean reward of each action in each state. `[A]` serves for all states."""
+    transitions: Any = None
+    """`[S, A, S]`, the probability of each next state. Without it, the state never changes."""
+    observations: Any = None
+    """`[S, N]`, what is seen in each state. By default: the share of steps taken, and the state's one-hot."""
+    arrival_rewards: Any = None
+    """`[S]`, added to the mean reward of a step that leads to each state."""
+    terminal: Any = None
+    """`bool[S]`, the states that end the episode."""
+    start: Any = 0
+    """The first state."""
+    noise: Any = None
+    """The standard deviation of a reward around its mean."""
+    bernoulli: bool = struct.field(pytree_node=False, default=False)
+    """Whether a reward is 1 with its mean as the probability, and otherwise 0."""
+
+    @property
+    def actions(self) -> int:
+        return self.rewards.shape[-1]
+
+    @property
+    def states(self) -> int:
+        if self.transitions is not None:
+            return self.transitions.shape[-1]
+        by_state = [x for x in (self.rewards, self.observations) if x is not None and x.ndim > 1]
+        return max((table.shape[-2] for table in by_state), default=1)
+
+    def checked(self) -> "Tables":
+        """The same tables as arrays of the right types, or a `UsageError` that names the one that misfits."""
+        if not isinstance(self.steps, int) or not 0 < self.steps < 2**31:
+            raise UsageError(f"Tables.steps must be a plain int of 1 or more, not {self.steps}.")
+        if self.bernoulli and self.noise is not None:
+            raise UsageError("A Bernoulli reward takes no further noise. Drop Tables.noise or .bernoulli.")
+        types = {"terminal": jnp.bool_, "start": jnp.int32}
+        arrays = {
+            name: jnp.asarray(given, types.get(name, jnp.float32))
+            for name, given in vars(self).items()
+            if given is not None and name not in ("steps", "bernoulli")
+        }
+        if jnp.ndim(arrays.get("rewards", 0)) == 0 or jnp.ndim(arrays.get("transitions", jnp.ones(1))) == 0:
+            raise UsageError("Tables.rewards and .transitions need an axis of actions.")
+        tables = self.replace(**arrays)  # type: ignore[attr-defined]
+        for name, shapes in tables._shapes().items():
+            if name in arrays and (arrays[name].shape not in shapes or 0 in arrays[name].shape):
+                raise UsageError(
+                    f"Tables.{name} has the shape {arrays[name].shape}. With {self.steps} steps, "
+                    f"{tables.states} states and {tables.actions} actions, it needs one of "
+                    f"{', '.join(map(str, dict.fromkeys(shapes)))}, and cannot be empty."
+                )
+        return tables
+
+    def _shapes(self) -> dict[str, list[tuple[int, ...]]]:
+        steps, states, actions = self.steps, self.states, self.actions
+        seen = getattr(self.observations, "shape", ())[-1:]
+        return {
+            "rewards": [(actions,), (states, actions), (steps, states, actions), (steps, 1, actions)],
+            "transitions": [(states, actions, states), (steps, states, actions, states)],
+            "observations": [(states, *seen), (steps, states, *seen)],
+            "arrival_rewards": [(states,)],
+            "terminal": [(states,)],
+            "start": [()],
+            "noise": [()],
+        }
+
+    def _at(self, table: jax.Array, rank: int, time: Any) -> jax.Array:
+        return table[jnp.minimum(time, self.steps - 1)] if table.ndim > rank else table
+
+    def observation(self, time: Any, state: Any) -> jax.Array:
+        if self.observations is not None:
+            return self._at(self.observations, 2, time)[state]
+        where = jax.nn.one_hot(state, self.states if self.states > 1 else 0, dtype=jnp.float32)
+        return jnp.append(jnp.float32(time / self.steps), where)
+
+    def successor(self, time: Any, state: Any, action: Any, uniform: jax.Array) -> jax.Array:
+        if self.transitions is None:
+            return jnp.int32(state)
+        cumulative = jnp.cumsum(self._at(self.transitions, 3, time)[state, action])
+        # Scaled by the sum, so that rounding never leads to a last state of probability 0.
+        return (cumulative[:-1] <= uniform * cumulative[-1]).sum(dtype=jnp.int32)
+
+    def means(self, time: Any, state: Any) -> jax.Array:
+        """Each action's mean reward, before `arrival_rewards`."""
+        return jnp.broadcast_to(self._at(self.rewards, 2, time), (self.states, self.actions))[state]
+
+    def mean(self, time: Any, state: Any, action: Any, successor: Any) -> jax.Array:
+        mean = self.means(time, state)[action]
+        return mean if self.arrival_rewards is None else mean + self.arrival_rewards[successor]
+
+    def ends(self, state: Any) -> jax.Array:
+        return jnp.bool_(False) if self.terminal is None else self.terminal[state]

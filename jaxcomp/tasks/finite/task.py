@@ -1,0 +1,209 @@
+"""A task whose episodes are drawn as tables. It is a gymnax environment too."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+
+from jaxcomp.errors import UsageError
+from jaxcomp.overrides import require_stock
+from jaxcomp.tasks.episodic.task import Episodic, Transition
+from jaxcomp.tasks.finite.tables import Tables
+
+CHECKED_DRAWS = 64
+
+
+class Noise(NamedTuple):
+    """One step's draws. The compiler drops those that a task never uses."""
+
+    transition: jax.Array
+    uniform: jax.Array
+    normal: jax.Array
+
+
+class Outcomes(NamedTuple):
+    """All that can happen in one episode under its noise, so that a step is a look-up."""
+
+    observations: jax.Array
+    """`[T, S, N]`"""
+    rewards: jax.Array
+    """`[T, S, A]`, as the learner sees them."""
+    successors: jax.Array
+    """`[T, S, A]`, and -1 where the episode ends."""
+    start: jax.Array
+
+
+@struct.dataclass
+class FiniteState(environment.EnvState):
+    tables: Tables
+    state: jax.Array
+    previous: tuple[jax.Array, jax.Array]
+    """The last action, or -1 before the first, and its reward."""
+
+
+@struct.dataclass
+class FiniteParams(environment.EnvParams):
+    task: Any = None
+
+
+@dataclasses.dataclass(frozen=True)  # equal instances share their compiled methods
+class FiniteEnv(environment.Environment):
+    """The task travels in the parameters, since its settings may be traced."""
+
+    actions: int
+    observed: int
+
+    def reset_env(self, key: jax.Array, params: FiniteParams) -> tuple[jax.Array, FiniteState]:
+        return params.task.reset(key, training=True)
+
+    def step_env(self, key: jax.Array, state: FiniteState, action: Any, params: FiniteParams) -> tuple:
+        after = params.task.step(params.task.draw_noise(key), state, action)
+        return after.observation, after.state, after.reward, after.terminated, after.info
+
+    def action_space(self, params: Any = None) -> spaces.Discrete:
+        return spaces.Discrete(self.actions)
+
+    def observation_space(self, params: Any = None) -> spaces.Box:
+        return spaces.Box(-jnp.inf, jnp.inf, (self.observed,))
+
+
+class FiniteTask(Episodic):
+    """A problem with few states and actions, drawn afresh for each episode. A subclass defines `draw`.
+
+    The results have `episode_return`, and `regret` if the state never changes.
+    """
+
+    def draw(self, key: jax.Array) -> Tables:
+        """The tables of one training episode."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `draw` method")
+
+    def draw_test(self, key: jax.Array) -> Tables:
+        """The tables of one evaluation episode. By default they are drawn as in training."""
+        return self.draw(key)
+
+    def tables(self, key: jax.Array, training: bool) -> Tables:
+        drawn = self.draw(key) if training else self.draw_test(key)
+        if not isinstance(drawn, Tables):
+            raise UsageError(f"{type(self).__name__} must draw jaxcomp.Tables, not {type(drawn).__name__}.")
+        return drawn.checked()
+
+    @functools.cached_property
+    def _shapes(self) -> tuple[Tables, int]:
+        """The tables' shapes, and the length of an observation."""
+
+        def example(key: jax.Array) -> tuple[Tables, jax.Array]:
+            tables = self.tables(key, training=True)
+            return tables, tables.observation(0, 0)
+
+        tables, observation = jax.eval_shape(example, jax.random.PRNGKey(0))
+        return tables, observation.size
+
+    def make(self) -> tuple[Any, Any]:
+        tables, observed = self._shapes
+        return FiniteEnv(tables.actions, observed), FiniteParams(tables.steps, self)
+
+    @property
+    def bootstraps(self) -> bool:
+        return False
+
+    @property
+    def ends_only_at_horizon(self) -> bool:  # type: ignore[override]
+        return self._shapes[0].terminal is None
+
+    def check(self) -> None:
+        keys, name = jax.random.split(jax.random.PRNGKey(0), CHECKED_DRAWS), type(self).__name__
+        training, test = jax.device_get(_examples(self, keys))
+        if jax.tree.structure(training) != jax.tree.structure(test) or _sizes(training) != _sizes(test):
+            raise UsageError(f"{name}.draw_test must return tables of the shapes that `draw` returns.")
+        for tables in training, test:
+            if problem := _problem(tables, self._shapes[0].states):
+                raise UsageError(f"{name} draws tables in which {problem}.")
+
+    def reset(self, key: jax.Array, training: bool) -> tuple[jax.Array, Any]:
+        tables = self.tables(key, training)
+        state = FiniteState(jnp.int32(0), tables, tables.start, (jnp.int32(-1), jnp.float32(0)))
+        return tables.observation(0, tables.start), state
+
+    def draw_noise(self, key: jax.Array) -> Any:
+        transition_key, reward_key = jax.random.split(key)
+        return Noise(*map(jax.random.uniform, (transition_key, reward_key)), jax.random.normal(reward_key))
+
+    def outcome(self, tables: Tables, time: Any, noise: Any, state: Any, action: Any) -> tuple[Any, Any]:
+        """The next state and the reward."""
+        successor = tables.successor(time, state, action, noise.transition)
+        reward = tables.mean(time, state, action, successor)
+        if tables.bernoulli:
+            reward = noise.uniform < reward
+        elif tables.noise is not None:
+            reward += tables.noise * noise.normal
+        return successor, jnp.float32(reward)
+
+    def step(self, noise: Any, state: Any, action: jax.Array) -> Transition:
+        tables, time, action = state.tables, state.time, jnp.int32(action)
+        successor, reward = self.outcome(tables, time, noise, state.state, action)
+        info = {}
+        if tables.transitions is None:
+            means = tables.means(time, state.state)
+            info["regret"] = means.max() - means[action]
+        return Transition(
+            observation=tables.observation(time + 1, successor),
+            state=FiniteState(time + 1, tables, successor, (action, reward)),
+            reward=reward,
+            terminated=tables.ends(successor) | (time + 1 >= tables.steps),
+            truncated=jnp.bool_(False),
+            info=info,
+        )
+
+    def score(self, state: Any, transition: Transition) -> dict[str, jax.Array]:
+        length = {} if self.ends_only_at_horizon else {"episode_length": jnp.float32(1)}
+        return {"episode_return": transition.reward, **length, **transition.info}
+
+    @property
+    def feedback_slots(self) -> tuple[int, int] | None:
+        """Where the task itself puts the last action's one-hot and the last reward in an observation."""
+        return None
+
+    def require_tables(self) -> None:
+        """Raise `KernelUnavailable` unless `outcomes` is sure to hold what `reset` and `step` would give."""
+        require_stock(self, FiniteTask, ("make", "reset", "step", "horizon", "actions", "bootstraps"))
+
+    def outcomes(self, key: jax.Array, noise: Any) -> Outcomes:
+        """Of the training episode that `reset` starts from `key`, given each step's noise."""
+        tables = self.tables(key, training=True)
+
+        def from_state(time: jax.Array, noise: Any, state: jax.Array) -> tuple:
+            each_action = jax.vmap(functools.partial(self.outcome, tables, time, noise, state))
+            successors, rewards = each_action(jnp.arange(tables.actions))
+            successors = jnp.where(tables.ends(successors), -1, successors)
+            return tables.observation(time, state), jax.vmap(self.scale)(rewards), successors
+
+        each = jax.vmap(jax.vmap(from_state, (None, None, 0)), (0, 0, None))
+        return Outcomes(*each(jnp.arange(tables.steps), noise, jnp.arange(tables.states)), tables.start)
+
+
+@jax.jit  # the cells of a traced grid share it
+def _examples(task: FiniteTask, keys: jax.Array) -> list[Tables]:
+    return [jax.vmap(functools.partial(task.tables, training=each))(keys) for each in (True, False)]
+
+
+def _sizes(tables: Tables) -> list[tuple[int, ...]]:
+    return [leaf.shape for leaf in jax.tree.leaves(tables)]
+
+
+def _problem(tables: Tables, states: int) -> str:
+    """What is wrong with the values in a batch of tables, if anything."""
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tables)):
+        return "a value is not finite"
+    if ((tables.start < 0) | (tables.start >= states)).any():
+        return f"`start` is not a state from 0 to {states - 1}"
+    if (moves := tables.transitions) is not None and (moves.min() < 0 or abs(moves.sum(-1) - 1).max() > 1e-3):
+        return "`transitions` are no probabilities: the last axis must add up to 1, with nothing below 0"
+    means = [x for x in (tables.rewards, tables.arrival_rewards) if x is not None]
+    if tables.bernoulli and any(x.min() < -1e-6 or x.max() > 1 + 1e-6 for x in means):
+        return "a Bernoulli reward's probability is outside 0 to 1"
+    return ""

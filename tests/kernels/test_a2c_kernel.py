@@ -1,0 +1,188 @@
+"""The fused actor-critic kernel, against autodiff and Optax on the same draws."""
+
+import functools
+import subprocess
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from a2c_reference import reference
+from builds import flags_of
+from lookup_reference import assert_close, assert_same, pick, stack
+
+from jaxcomp import FiniteTask, Tables, static
+from jaxcomp.errors import KernelUnavailable
+from jaxcomp.kernels import build
+from jaxcomp.learners.a2c import A2C, fused
+from jaxcomp.learners.optimisers import B1
+from jaxcomp.protocol import Keys
+from jaxcomp.tasks.bandit import Bandit
+from jaxcomp.tasks.bandit_env import CompositionalBandit
+from jaxcomp.tasks.bernoulli import Bernoulli
+from jaxcomp.tasks.episodic.task import GymnaxTask
+from jaxcomp.tasks.two_step import TwoStep
+
+
+class Maze(FiniteTask):
+    """Every table at once: it changes in time, starts anywhere, and can end early."""
+
+    states: int = static(4)
+
+    def draw(self, key):
+        keys, n = jax.random.split(key, 5), self.states
+        return Tables(
+            steps=11,
+            rewards=jax.random.normal(keys[0], (11, n, 19)),
+            transitions=jax.nn.softmax(jax.random.normal(keys[1], (n, 19, n)).at[..., 0].add(-1)),
+            observations=jax.random.normal(keys[2], (11, n, 3)),
+            arrival_rewards=jax.random.normal(keys[3], (n,)),
+            terminal=jnp.arange(n) == 0,
+            start=jax.random.randint(keys[4], (), 1, n),
+            noise=0.5,
+        )
+
+    def scale(self, reward):
+        return reward / 2
+
+
+GAINED = {"feedback": True, "discount": 0.8, "gae_lambda": 0.6, "weight_decay": 0.5}
+# Each makes 100 updates, and its limit clips some of them. The maze's last batch is short.
+LEARNERS = {
+    "paper": A2C(task=Bandit(rule="change-point"), episodes=100, max_gradient_norm=12.0),
+    "maze": A2C(
+        task=Maze(), episodes=299, batch_size=3, hidden_size=21, unroll=4, max_gradient_norm=3.0, **GAINED
+    ),
+    "two-step": A2C(task=TwoStep(trials=4), episodes=100, hidden_size=3, max_gradient_norm=2.0, **GAINED),
+}
+quick = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
+
+@functools.cache
+def initial(name, seed=0):
+    def start(learner, key):
+        state = learner.init(Keys(*jax.random.split(key)))
+        # Biases start at zero, which would hide one that is mislaid.
+        jolt = jax.tree.map(lambda x: 0.1 * jnp.cos(jnp.arange(x.size)).reshape(x.shape), state.weights)
+        return state._replace(weights=jax.tree.map(jnp.add, state.weights, jolt))
+
+    return quick(start)(LEARNERS[name], jax.random.PRNGKey(seed))
+
+
+@functools.cache
+def expected(name):
+    return reference(LEARNERS[name], initial(name))
+
+
+@functools.cache
+def kernel(name, build="native"):
+    sizes = fused.constants(LEARNERS[name])
+    return quick(fused.trainer(sizes, flags_of(build, fused.SOURCE, sizes)))
+
+
+def gradient(state):
+    """Of a run's first update."""
+    return jax.tree.map(lambda mean: mean / (1 - B1), state.optimiser[1][0].mu)
+
+
+@pytest.mark.parametrize(
+    ("name", "build"),
+    [
+        *((name, "native") for name in LEARNERS),
+        ("paper", "avx512"),
+        ("maze", "avx2"),
+        ("maze", "avx512"),
+        ("maze", "16-lanes-on-avx2"),
+        ("two-step", "4-lanes"),
+    ],
+)
+def test_the_kernel_follows_flax_and_optax(name, build):
+    learner, history = LEARNERS[name], expected(name)
+    clipped = np.mean([norm > learner.max_gradient_norm for _, _, norm, *_ in history])
+    assert len(history) == 100 and 0.1 < clipped < 0.9
+
+    def advance(steps):
+        return pick(kernel(name, build)(stack(learner), stack(initial(name)), np.array([steps])), 0)
+
+    first, loss = advance(1)
+    assert_close((loss, gradient(first)), history[0][:2], 2e-5)
+    last, loss = advance(learner.episodes)
+    *_, weights, (adam, *_) = history[-1]
+    assert_close((loss, last.weights, last.optimiser[1][0]), (history[-1][0], weights, adam), 2e-4)
+
+
+def test_a_gradient_too_small_to_clip_is_never_stored_and_gives_the_same_update():
+    learner = LEARNERS["paper"].replace(max_gradient_norm=1e9)
+    last, _ = pick(kernel("paper")(stack(learner), stack(initial("paper")), np.array([100])), 0)
+    assert_close(last.weights, reference(learner, initial("paper"))[-1][3], 2e-4)
+    with pytest.raises(AssertionError):  # the tolerance can tell clipping from none
+        assert_close(last.weights, expected("paper")[-1][3], 2e-4)
+
+
+def test_the_xla_path_follows_them_too():
+    learner = LEARNERS["maze"]
+    found = quick(A2C.train)(learner, initial("maze"), learner.episodes)
+    assert_close(found.weights, expected("maze")[-1][3], 2e-4)
+
+
+@pytest.mark.parametrize("name", ["paper", "maze"])
+def test_the_bits_do_not_depend_on_cuts_or_neighbours(name):
+    learner, states = LEARNERS[name].replace(episodes=2000), [initial(name, seed) for seed in range(3)]
+    train = jax.jit(fused.cpu_kernel(learner, True))
+    learners = stack(learner, learner.replace(learning_rate=0.01), learner)
+    together = train(learners, stack(*states), np.array([1300, 50, 0]))
+    alone = stack(states[0])
+    for steps in 1, 7, 0, 1100, 192:
+        alone = train(stack(learner), alone, np.array([steps]))
+    assert_same(pick(together, 0), pick(alone, 0))
+    assert_same(pick(together, 2), states[2])
+
+
+@pytest.mark.parametrize(("name", "lanes"), [("paper", 8), ("maze", 16), ("two-step", 4)])
+def test_the_sanitizers_find_nothing(name, lanes, tmp_path):
+    flags = "-std=c++2a", "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Wno-psabi"
+    sizes = build.defines({**fused.constants(LEARNERS[name]), "LANES": lanes})
+    source, program = Path(__file__).with_name("drive_a2c.cc"), tmp_path / "drive"
+    subprocess.run(["c++", *flags, *sizes, f"-I{build.SOURCES}", source, "-o", program], check=True)
+    done = subprocess.run([program], capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert (done.stdout, done.stderr) == ("trained\n", "")
+
+
+class Sticky(Bernoulli):
+    def step(self, noise, state, action):
+        return super().step(noise, state, action // 2)
+
+
+class Blind(CompositionalBandit):
+    def observation(self, time, cue, action, reward):
+        return super().observation(time, cue, action, 0.0)
+
+
+class BlindBandit(Bandit):
+    environment = Blind
+
+
+class Bold(A2C):
+    def loss(self, *arguments):
+        return 2 * super().loss(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("learner", "reason"),
+    [
+        (A2C(task=GymnaxTask(environment="CartPole-v1")), "needs a FiniteTask"),
+        (A2C(task=Sticky()), "Sticky overrides `step`"),
+        (A2C(task=BlindBandit()), "Blind overrides `observation`"),
+        (Bold(task=Bandit()), "Bold overrides `loss`"),
+        (A2C(task=Bandit(), core="gru"), "core=lstm"),
+        (A2C(task=Bandit(), optimiser="sgd"), "optimiser=adam"),
+        (A2C(task=Bandit(), hidden_size=600), "at most 512"),
+        (A2C(task=Bandit(), batch_size=10**6), "draws for one update"),
+        (A2C(task=Bandit(), batch_size=8, hidden_size=256), "faster"),
+        (A2C(task=Maze(states=50)), "too many states"),
+    ],
+)
+def test_auto_says_why_it_takes_no_kernel(learner, reason):
+    with pytest.raises(KernelUnavailable, match=reason):
+        learner.fused("cpu", False)

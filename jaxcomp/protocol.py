@@ -1,8 +1,9 @@
 """The learner protocol: all that the sweep knows about what it trains."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -51,11 +52,40 @@ def part(default: str) -> Any:
     return struct.field(default=None, metadata={"part": default})
 
 
-class Config(struct.PyTreeNode):
-    """Frozen settings. Fields are declared with `static`, `traced` or `part`."""
+def _register(cls: type) -> None:
+    """Make a dataclass a pytree.
+
+    Not by `register_dataclass`: JAX takes two such classes with the same fields for equal, so its caches
+    can hand one of them a program that was traced for the other.
+    """
+    fields = dataclasses.fields(cls)
+    children = [field.name for field in fields if field.metadata.get("pytree_node", True)]
+    fixed = [field.name for field in fields if field.name not in children]
+
+    def flatten(config: Any) -> tuple:
+        keyed = [(jax.tree_util.GetAttrKey(name), getattr(config, name)) for name in children]
+        return keyed, tuple(getattr(config, name) for name in fixed)
+
+    def unflatten(values: tuple, leaves: Any) -> Any:
+        return cls(**dict(zip((*fixed, *children), (*values, *leaves), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+
+@dataclass_transform(frozen_default=True)
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """Frozen settings, and a pytree of the traced ones. Declare fields with `static`, `traced` or `part`."""
 
     first_release: ClassVar[int] = 1
     """As `since`, for all the settings of a built-in class."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__()
+        _register(dataclasses.dataclass(cls, **{"frozen": True, **options}))
+
+    def replace(self, /, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
 
     def check(self) -> None:
         """Raise `UsageError` if the settings cannot work. Runs on plain values, before any work."""

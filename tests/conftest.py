@@ -2,6 +2,7 @@ import os
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 from walk import WALK
 
@@ -11,6 +12,13 @@ from jaxcomp.sweeps import devices
 
 # Tests share kernels and compiled programs with each other, and leave the user's cache alone.
 os.environ.setdefault("JAXCOMP_CACHE", str(Path(__file__).resolve().parents[1] / "build" / "test-cache"))
+# Most of the suite's time is compilation, which these flags shorten by a third.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+)
+# On a machine with a card, each worker would take most of its memory, and the CPU kernels would not run.
+os.environ["JAX_PLATFORMS"] = "cpu"
+jax.config.update("jax_platforms", "cpu")
 devices.configure()
 
 

@@ -5,7 +5,8 @@ import sys
 from jaxcomp.bench.harness import benchmark
 from jaxcomp.errors import UsageError, unknown
 
-STUDIES = "lookup", "bandit", "ppo"  # folders here, whose `cases.py` has `TITLE` and `cases(place)`
+# Folders here, whose `cases.py` has `TITLE` and `cases(place)`.
+STUDIES = "lookup", "bandit", "bernoulli", "ppo"
 
 
 def main(study: str = "all", seconds: float = 2.5) -> None:

@@ -7,7 +7,16 @@ from pathlib import Path
 
 from jaxcomp.kernels import build
 
-FLAGS = "-std=c++2a", "-O2", "-shared", "-fPIC", "-pthread", "-ffp-contract=fast", "-fno-math-errno"
+FLAGS = (
+    "-std=c++2a",
+    "-O2",
+    "-shared",
+    "-fPIC",
+    "-pthread",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+)
 NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
 
 

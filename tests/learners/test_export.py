@@ -30,7 +30,8 @@ def lower(function, *arguments, platforms=("cuda", "tpu"), **options):
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_the_training_step_lowers_for_cuda_and_tpu(name):
-    learner = Schema({"learner": name}).build({"validation": True})  # evolution selects on that split
+    needed = {"validation": True, "environment": "CartPole-v1"}  # by evolution, and by PPO's task
+    learner = Schema({"learner": name}).build(needed)
     states = batched(state_shapes(learner))
     train = jax.vmap(type(learner).train, (0, 0, None))
     # Export itself refuses host callbacks, and any operation that one of the platforms lacks.

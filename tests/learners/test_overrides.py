@@ -6,7 +6,6 @@ import pytest
 
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.learners.evolution import Evolution
-from jaxcomp.learners.supervised import fused
 from jaxcomp.learners.supervised.learner import Supervised
 from jaxcomp.protocol import traced
 from jaxcomp.tasks.lookup import Lookup
@@ -16,7 +15,7 @@ KERNEL = object()
 
 @pytest.fixture(autouse=True)
 def no_compiler(monkeypatch):
-    monkeypatch.setattr(fused, "cpu_kernel", lambda learner: KERNEL)
+    monkeypatch.setattr("jaxcomp.learners.supervised.learner.cpu_kernel", lambda learner: KERNEL)
 
 
 def overriding(parent, method):

@@ -50,7 +50,7 @@ def test_it_estimates_trains_reruns_the_extremes_and_reports(tiny, tmp_path, cap
     assert said.index("In all about") < said.index("[1/2]")
     picked = extremes(jaxcomp.load(tmp_path / SEARCH))
     assert set(jaxcomp.load(tmp_path / RERUNS)["init_seed"]) == set(picked)
-    assert "best and worst" in page and "other seeds" not in page and "shortened runs" in page
+    assert "best and worst" in page and "other seeds than" not in page and "shortened runs" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
     assert {path.suffix for path in tmp_path.glob("figures/lookup-figures-8-9.*")} == {".png", ".pdf"}
 

@@ -182,6 +182,11 @@ forms = st.recursive(
 )
 
 
+def test_learners_with_the_same_settings_never_share_a_trace():
+    kinds = [type("Same", (Holder,), {"form": ["float32"] * leaves}) for leaves in range(2)]
+    assert jax.tree.structure(kinds[0]()) != jax.tree.structure(kinds[1]())
+
+
 @settings(derandomize=True, deadline=None, database=None, max_examples=8)
 @given(forms)
 @example({"mlp/out": "float32", "mlp_out": "float32"})
@@ -292,7 +297,7 @@ def test_a_seed_must_be_whole(short):
 
 @pytest.mark.parametrize(
     ("text", "offered", "withheld"),
-    [('learner = "ppoo"', "a2c", "lookup"), ('learner = "a2c"\ntask = "zzz"', "gymnax", "evolution")],
+    [('learner = "ppoo"', "ppo'", "lookup"), ('learner = "a2c"\ntask = "zzz"', "gymnax", "evolution")],
 )
 def test_suggestions_suit_the_role(refused, tmp_path, text, offered, withheld):
     (tmp_path / "bad.toml").write_text(text)

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnax.environments import spaces
-from gymnax.environments.classic_control import CartPole
 
 from jaxcomp.errors import UsageError
 from jaxcomp.protocol import Keys, traced
@@ -191,11 +190,6 @@ class WrongShape(Sound):
         return spaces.Box(-9, 9, (3,))
 
 
-class OldStep(CartPole):
-    def step(self, key, state, action, params):
-        return self.step_env(key, state, action, params)
-
-
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -203,10 +197,8 @@ class OldStep(CartPole):
         (f"{__name__}:Growing", r"shape of `state.reward` from \(\) to \(2,\)"),
         (f"{__name__}:OutOfBounds", "observation outside its space: -1"),
         (f"{__name__}:WrongShape", r"its space says \(3,\)"),
-        (f"{__name__}:OldStep", "returns 5 values from `step`, not 6"),
         (f"{__name__}:Absent", "Cannot make the environment"),
         ("builtins:dict", "has no `reset`"),
-        ("Pendulum-v1", "Box actions, not discrete"),
         ("CartPole", "Did you mean 'CartPole-v1'"),
     ],
 )

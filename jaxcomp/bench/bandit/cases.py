@@ -9,19 +9,32 @@ from jaxcomp.bench.harness import Case, Place, through_sweep
 from jaxcomp.learners.a2c import A2C
 from jaxcomp.tasks.bandit import Bandit
 
-TITLE = "Bandit A2C, 15 trials, one Adam update an episode, float32"
+TITLE = "A2C on the compositional bandit, 15 trials, one Adam update an episode, float32"
 LEARNER = A2C(task=Bandit(), episodes=2**30)  # so that no timing reaches the run's end
 
 
-def cases(place: Place) -> list[Case]:
-    if place == "accelerator":
-        ours = plain = [1024, 4096]
-    else:
-        ours, plain = [10 * jax.local_device_count()], [5, 10, 20]
+def needed_flop(learner: A2C) -> float:
+    """The matrix arithmetic that an episode needs: forward, backward and the weight gradient.
+
+    The observations, the first step's zero state, nonlinearities and Adam count for nothing.
+    """
+    size, steps = learner.hidden_size, learner.task.horizon
+    heads = 3 * size**2 + size * (learner.task.actions + 1)
+    return 3 * 2 * ((steps - 1) * 4 * size**2 + steps * heads)
+
+
+def a2c_cases(learner: A2C, place: Place) -> list[Case]:
+    case, cores = partial(Case, flop=needed_flop(learner)), jax.local_device_count()
+    ours, plain = ([1024, 4096], [1024, 4096]) if place == "accelerator" else ([10 * cores], [5, 10, 20])
     rows = [
-        Case("XLA path", partial(through_sweep, LEARNER), ours),
-        Case("Plain Flax vmap", partial(flax_vmap, LEARNER), plain, baseline="Flax"),
+        case("Fused kernel", partial(through_sweep, learner, fused=True), [2 * cores]),
+        case("XLA path", partial(through_sweep, learner), ours),
+        case("Plain Flax vmap", partial(flax_vmap, learner), plain, baseline="Flax"),
     ]
-    if place != "accelerator":
-        rows.append(Case("Plain PyTorch, one process", partial(torch_loop, LEARNER), baseline="PyTorch"))
+    if place == "one core":
+        rows.append(case("Plain PyTorch", partial(torch_loop, learner), baseline="PyTorch"))
     return rows
+
+
+def cases(place: Place) -> list[Case]:
+    return a2c_cases(LEARNER, place)

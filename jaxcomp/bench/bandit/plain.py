@@ -1,4 +1,4 @@
-"""A2C on the bandit as one would first write it, in Flax and in PyTorch: the baselines to beat.
+"""A2C on a bandit as one would first write it, in Flax and in PyTorch: the baselines to beat.
 
 Both have `A2C`'s network, loss and optimiser. Both run the network once an episode, as they act, and
 neither pays for gymnax's reset on every step.
@@ -14,7 +14,7 @@ from flax import linen
 
 from jaxcomp.bench.harness import Advance
 from jaxcomp.learners.a2c import A2C
-from jaxcomp.tasks.bandit_env import REWARD_CENTRE, REWARD_SCALE
+from jaxcomp.tasks.finite.task import FiniteTask
 
 TASKS = 1024
 
@@ -33,11 +33,11 @@ class Network(linen.Module):
 
 def flax_vmap(learner: A2C, runs: int) -> Advance:
     """`runs` runs under `vmap`, in one compiled loop on the default device. It returns their rewards."""
-    (env, params), optimiser = learner.task.make(), learner.make_optimiser()
-    network, blank = Network(learner.hidden_size, env.num_actions), (jnp.zeros(learner.hidden_size),) * 2
+    task, optimiser = learner.played, learner.make_optimiser()
+    network, blank = Network(learner.hidden_size, task.actions), (jnp.zeros(learner.hidden_size),) * 2
 
     def init(key: jax.Array) -> tuple:
-        weights = network.init(key, blank, env.reset_env(key, params)[0])
+        weights = network.init(key, blank, task.reset(key, True)[0])
         return weights, optimiser.init(weights), key, jnp.float32(0)
 
     def loss(weights: Any, keys: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -45,10 +45,10 @@ def flax_vmap(learner: A2C, runs: int) -> Advance:
             memory, observation, state = carry
             memory, logits, value = cast(Any, network.apply(weights, memory, observation))
             action = jax.random.categorical(keys[0], logits)
-            observation, state, reward, *_ = env.step_env(keys[1], state, action, params)
+            observation, state, reward, *_ = task.step(task.draw_noise(keys[1]), state, action)
             return (memory, observation, state), (logits, value, action, reward)
 
-        first = blank, *env.reset_env(keys[0, 0], params)
+        first = blank, *task.reset(keys[0, 0], True)
         logits, values, actions, rewards = jax.lax.scan(step, first, keys[1:])[1]
         following = jax.lax.stop_gradient(jnp.append(values[1:], 0))
         advantage = learner.task.scale(rewards) + learner.task.discount * following - values
@@ -59,9 +59,9 @@ def flax_vmap(learner: A2C, runs: int) -> Advance:
 
     def update(state: tuple) -> tuple:
         weights, moments, key, _ = state
-        keys = jax.random.split(key, (env.length + 1, 2))
+        keys = jax.random.split(key, (task.horizon + 1, 2))
         gradient, reward = jax.grad(loss, has_aux=True)(weights, keys)
-        change, moments = optimiser.update(gradient, moments)
+        change, moments = optimiser.update(gradient, moments, weights)
         return optax.apply_updates(weights, change), moments, keys[0, 1], reward
 
     state = jax.jit(jax.vmap(init))(jax.random.split(jax.random.PRNGKey(0), runs))
@@ -85,33 +85,34 @@ def torch_loop(learner: A2C, runs: int) -> Advance:
 
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    env, params = learner.task.make()
-    keys = jax.random.split(jax.random.PRNGKey(0), TASKS)
-    means, cues = map(np.array, jax.jit(jax.vmap(lambda key: env.draw(key, params)))(keys))
-    subtasks, random = np.array(env.subtask(np.arange(env.length))), np.random.default_rng(0)
-    # Every observation but for its reward, by trial, cue and previous action. Action -1 comes last.
-    places = np.ix_(range(env.length), range(env.cues), [*range(env.arms), -1])
-    table = np.array(jax.jit(jnp.vectorize(env.observation, signature="(),(),(),()->(n)"))(*places, 0.0))
+    task, arms, random = learner.task, learner.task.actions, np.random.default_rng(0)
+    assert isinstance(task, FiniteTask)
+
+    def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        outcomes = task.outcomes(key, jax.vmap(task.draw_noise)(jax.random.split(key, task.horizon)))
+        return outcomes.observations[:, 0], outcomes.rewards[:, 0]
+
+    table, paid = map(np.array, jax.jit(jax.vmap(draw))(jax.random.split(jax.random.PRNGKey(0), TASKS)))
+    action_slot, reward_slot = task.feedback_slots or (table.shape[-1], table.shape[-1] + arms)
+    table = np.pad(table, [(0, 0), (0, 0), (0, (arms + 2) * learner.feedback)])
 
     size = learner.hidden_size
     lstm, shared = nn.LSTMCell(table.shape[-1], size), nn.Sequential(nn.Linear(size, size), nn.ReLU())
-    actor, critic = (
-        nn.Sequential(nn.Linear(size, size), nn.ReLU(), nn.Linear(size, n)) for n in (env.arms, 1)
-    )
+    actor, critic = (nn.Sequential(nn.Linear(size, size), nn.ReLU(), nn.Linear(size, n)) for n in (arms, 1))
     weights = list(nn.ModuleList([lstm, shared, actor, critic]).parameters())
     optimiser = torch.optim.Adam(weights, learner.learning_rate, fused=True)
 
-    def episode(task: int) -> float:
+    def episode(number: int) -> float:
         memory, action, reward, record, actions, rewards = None, -1, 0.0, [], [], []
-        for time in range(env.length):
-            observation = torch.tensor(table[time, cues[task], action][None])
-            observation[0, 0] = reward
+        for time, seen in enumerate(table[number]):
+            observation = torch.tensor(seen[None])
+            if time:
+                observation[0, action_slot + action], observation[0, reward_slot] = 1, reward
             memory = lstm(observation, memory)
             features = shared(memory[0])
             logits = actor(features)
             action = int(torch.multinomial(logits.detach().softmax(-1), 1))
-            raw = random.normal(means[task, subtasks[time], action], params.noise)
-            reward = (raw - REWARD_CENTRE) / REWARD_SCALE
+            reward = float(paid[number, time, action])
             record.append((features, logits))
             actions.append(action)
             rewards.append(reward)
@@ -127,4 +128,4 @@ def torch_loop(learner: A2C, runs: int) -> Advance:
         optimiser.step()
         return loss.item()
 
-    return lambda steps: [episode(int(task)) for task in random.integers(TASKS, size=steps)][-1]
+    return lambda steps: [episode(int(number)) for number in random.integers(TASKS, size=steps)][-1]

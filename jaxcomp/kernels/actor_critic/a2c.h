@@ -18,9 +18,9 @@ class Trainer {
   };
 
   INLINE void observe(const Episodes& episode, const Cursor& now, int t) {
-    std::fill_n(network.inputs[t], IV, Vec{});
+    EACH(j, IV) network.inputs[t][j] = Vec{};
     float* x = floats(network.inputs[t]);
-    std::copy_n((*episode.observations)[now.time][now.state], OBSERVED, x);
+    std::memcpy(x, (*episode.observations)[now.time][now.state], OBSERVED * sizeof(float));
     if (now.time == 0) {
       if (FEEDBACK) x[I - 1] = 1;
       return;
@@ -29,12 +29,21 @@ class Trainer {
     if (FEEDBACK) x[OBSERVED + now.action] = 1, x[OBSERVED + A] = now.reward;
   }
 
+  // Asks for the tables that this step and the next will read, which no cache near the core holds yet.
+  static INLINE void prefetch(const Episodes& episode, const Cursor& now) {
+    __builtin_prefetch((*episode.gumbels)[now.time] + A - 1);
+    __builtin_prefetch((*episode.rewards)[now.time][now.state] + A - 1);
+    __builtin_prefetch((*episode.successors)[now.time][now.state] + A - 1);
+    if (now.time + 1 < T) __builtin_prefetch((*episode.observations)[now.time + 1][now.state] + OBSERVED - 1);
+  }
+
   // Plays one segment, and returns its length. Every value that its loss needs is then ready.
   NOINLINE int play(const Episodes& episode, Cursor& now) {
     network.begin(now.time == 0);
     int t = 0;
     for (; t < U && now.state >= 0; ++t) {
       observe(episode, now, t);
+      prefetch(episode, now);
       network.step(t);
       const float *logits = floats(network.logits[t]), *gumbels = (*episode.gumbels)[now.time];
       int action = 0;

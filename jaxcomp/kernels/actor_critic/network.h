@@ -21,6 +21,7 @@ class Network {
   Layer<H + 1, UV> shared, actor, critic;
   Layer<A, HV> policy;
   Layer<1, HV> value;
+  Matrix<UV * L, UV> transposed;  // of one square layer at a time
 
   // Index t + 1 holds the memory after step t.
   Step memory[kSteps + 1];
@@ -69,6 +70,19 @@ class Network {
     EACH(j, HV) hidden[t + 1][j] = memory[t + 1].hidden[j];
   }
 
+  // The gradient of a square layer's inputs. Transposing first saves summing the lanes of every product.
+  NOINLINE void back_through(const Layer<H + 1, UV>& layer, const Vec (*d_out)[UV], Vec (*d_in)[UV], int length) {
+    for (int i = 0; i < UV; ++i) {
+      for (int j = 0; j < UV; ++j) {
+        Vec block[L];
+        EACH(k, L) block[k] = H % L == 0 || i * L + k < H ? layer.row(i * L + k)[j] : Vec{};
+        transpose(block);
+        EACH(k, L) transposed.state[j * L + k][i] = block[k];
+      }
+    }
+    for (int t = 0; t < length; t += G) transposed.combine<H, UV>(d_out[t], reinterpret_cast<Vec(&)[G][UV]>(d_in[t]));
+  }
+
   NOINLINE void back_through_heads(int length) {
     for (int t = 0; t < length; ++t) {
       Vec from_policy[1][HV];
@@ -78,14 +92,12 @@ class Network {
         d_critic[t][j] = through_relu(j, critic_out[t][j], d_value[t][0][0] * value.row(0)[j]);
       }
     }
-    for (int t = 0; t < length; t += G) {
-      Vec from_actor[G][UV], from_critic[G][UV];
-      actor.dots<H, UV>(d_actor[t], from_actor), critic.dots<H, UV>(d_critic[t], from_critic);
-      EACH(e, G) EACH(j, UV) {
-        d_shared[t + e][j] = through_relu(j, shared_out[t + e][j], from_actor[e][j] + from_critic[e][j]);
-      }
+    back_through(actor, d_actor, d_shared, length);
+    back_through(critic, d_critic, d_hidden, length);  // as spare room
+    for (int t = 0; t < length; ++t) {
+      EACH(j, UV) d_shared[t][j] = through_relu(j, shared_out[t][j], d_shared[t][j] + d_hidden[t][j]);
     }
-    for (int t = 0; t < length; t += G) shared.dots<H, UV>(d_shared[t], reinterpret_cast<Vec(&)[G][UV]>(d_hidden[t]));
+    back_through(shared, d_shared, d_hidden, length);
   }
 
   NOINLINE void back_through_time(int length) {

@@ -50,16 +50,35 @@ INLINE Vec first(int count, Vec v) {
   return (Vec)((Ints)v & (lane_numbers(std::make_integer_sequence<int, L>{}) < count));
 }
 
+// Lanes of `a` by their numbers, and of `b` by theirs plus L.
+template <int... index>
+INLINE Vec shuffle(Vec a, Vec b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, index...);
+#else
+  return __builtin_shuffle(a, b, Ints{index...});
+#endif
+}
+
 // Adds lanes that lie `step` apart, keeping the sums from `a` and from `b` in alternate runs of `step`.
 template <int step, int... i>
 INLINE Vec fold(Vec a, Vec b, std::integer_sequence<int, i...>) {
-#if defined(__clang__)
-  return __builtin_shufflevector(a, b, (i & step ? L + i : i)...) +
-         __builtin_shufflevector(a, b, (i & step ? L + i - step : i + step)...);
-#else
-  return __builtin_shuffle(a, b, Ints{(i & step ? L + i : i)...}) +
-         __builtin_shuffle(a, b, Ints{(i & step ? L + i - step : i + step)...});
-#endif
+  return shuffle<(i & step ? L + i : i)...>(a, b) + shuffle<(i & step ? L + i - step : i + step)...>(a, b);
+}
+
+// Exchanges the odd runs of `step` lanes in `a` with the even ones in `b`.
+template <int step, int... i>
+INLINE void exchange(Vec& a, Vec& b, std::integer_sequence<int, i...>) {
+  const Vec low = shuffle<(i & step ? L + i - step : i)...>(a, b);
+  b = shuffle<(i & step ? L + i : i + step)...>(a, b), a = low;
+}
+
+template <int step = 1>
+INLINE void transpose(Vec (&v)[L]) {
+  if constexpr (step < L) {
+    EACH(i, L) if (!(i & step)) exchange<step>(v[i], v[i + step], std::make_integer_sequence<int, L>{});
+    transpose<2 * step>(v);
+  }
 }
 
 // Lane i of the result is the sum of the lanes of v[i], for L vectors.

@@ -107,7 +107,8 @@ def constants(learner: A2C, requested: bool = True) -> dict[str, float]:
         "B2": B2,
     }
 
-    parameters = optax.tree.size(jax.eval_shape(lambda keys: learner.init(keys), Keys(key, key)).weights)
+    weights = jax.eval_shape(lambda keys: learner.init(keys), Keys(key, key)).weights
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(weights))
     if max(parameters, _values(found)) > MOST_VALUES:
         raise KernelUnavailable(f"the fused kernel holds {MOST_VALUES:,} weights, or draws for one update")
     if not requested and learner.batch_size > 1 and parameters > MOST_PARAMETERS_IN_BATCHES:

@@ -16,7 +16,7 @@ def runs(regrets, seeds=5, **settings):
 
 
 def section(monkeypatch, tmp_path, sweeps):
-    monkeypatch.setattr(bandits, "read", lambda folder: sweeps.get(folder.name))
+    monkeypatch.setattr(bandits, "read_with_settings", lambda folder: sweeps.get(folder.name))
     return bandits.section(tmp_path)
 
 

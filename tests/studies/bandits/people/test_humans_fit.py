@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import jax
@@ -12,6 +13,7 @@ from jaxcomp.reports.sections import Plot
 from jaxcomp.studies.bandits.people import agents, comparison, likelihood, section
 from jaxcomp.studies.bandits.people.agents import Histories, Variant
 from jaxcomp.studies.bandits.pool.task import BanditPool, tasks
+from jaxcomp.sweeps import digests
 
 
 def chances(policy, previous, lapse, stickiness):
@@ -123,7 +125,10 @@ def test_a_networks_policy_is_the_mean_of_its_seeds_stepped_through_the_environm
 def test_agents_are_restored_after_their_functions_have_moved(trained, pool_zip, tmp_path):
     folder = shutil.copytree(trained / "people-meta-rl", tmp_path / "elsewhere")
     manifest = folder / "sweep.json"
-    manifest.write_text(manifest.read_text().replace(str(pool_zip), "gone.zip"))
+    moved = manifest.read_text().replace(str(pool_zip), "gone.zip")
+    manifest.write_bytes(
+        digests.seal(re.sub("jaxcomp-sha256:[0-9a-f]+", digests.PLACEHOLDER, moved).encode())
+    )
     with pytest.raises(UsageError, match="gone"):
         jaxcomp.restore(folder, 0)
     (variant,) = agents.Sweep(folder, pool_zip).variants("additive", False)

@@ -1,0 +1,13 @@
+"""The bandit benchmark's trainers on long episodes."""
+
+from jaxcomp.bench.bandit.cases import a2c_cases
+from jaxcomp.bench.harness import Case, Place
+from jaxcomp.learners.a2c import A2C
+from jaxcomp.tasks.bernoulli import Bernoulli
+
+TITLE = "A2C on a Bernoulli bandit, 5 arms and 100 trials, one Adam update an episode, float32"
+LEARNER = A2C(task=Bernoulli(), feedback=True, episodes=2**30)  # so that no timing reaches the run's end
+
+
+def cases(place: Place) -> list[Case]:
+    return a2c_cases(LEARNER, place)

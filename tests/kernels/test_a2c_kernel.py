@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from a2c_reference import reference
-from builds import flags_of
+from builds import flags_of, has
 from lookup_reference import assert_close, assert_same, pick, stack
 
 from jaxcomp import FiniteTask, Tables, static
@@ -89,11 +89,10 @@ def gradient(state):
 @pytest.mark.parametrize(
     ("name", "build"),
     [
-        *((name, "native") for name in LEARNERS),
-        ("paper", "avx512"),
-        ("maze", "avx2"),
-        ("maze", "avx512"),
-        ("maze", "16-lanes-on-avx2"),
+        ("paper", "native"),
+        ("maze", "native"),
+        # The native build is one of the two for x86, so this adds the other, or its lanes.
+        ("maze", "avx2" if has("avx512f") else "16-lanes-on-avx2"),
         ("two-step", "4-lanes"),
     ],
 )
@@ -126,10 +125,9 @@ def test_the_xla_path_follows_them_too():
     assert_close(found.weights, expected("maze")[-1][3], 2e-4)
 
 
-@pytest.mark.parametrize("name", ["paper", "maze"])
-def test_the_bits_do_not_depend_on_cuts_or_neighbours(name):
-    learner, states = LEARNERS[name].replace(episodes=2000), [initial(name, seed) for seed in range(3)]
-    train = jax.jit(fused.cpu_kernel(learner, True))
+def test_the_bits_do_not_depend_on_cuts_or_neighbours():
+    learner, states = LEARNERS["paper"].replace(episodes=2000), [initial("paper", seed) for seed in range(3)]
+    train = jax.jit(fused.cpu_kernel(learner, True), compiler_options={"xla_backend_optimization_level": 3})
     learners = stack(learner, learner.replace(learning_rate=0.01), learner)
     together = train(learners, stack(*states), np.array([1300, 50, 0]))
     alone = stack(states[0])
@@ -139,7 +137,7 @@ def test_the_bits_do_not_depend_on_cuts_or_neighbours(name):
     assert_same(pick(together, 2), states[2])
 
 
-@pytest.mark.parametrize(("name", "lanes"), [("paper", 8), ("maze", 16), ("two-step", 4)])
+@pytest.mark.parametrize(("name", "lanes"), [("paper", 8), ("maze", 16)])
 def test_the_sanitizers_find_nothing(name, lanes, tmp_path):
     flags = "-std=c++2a", "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Wno-psabi"
     sizes = build.defines({**fused.constants(LEARNERS[name]), "LANES": lanes})

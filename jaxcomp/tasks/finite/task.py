@@ -118,7 +118,7 @@ class FiniteTask(Episodic):
     def check(self) -> None:
         keys, name = jax.random.split(jax.random.PRNGKey(0), CHECKED_DRAWS), type(self).__name__
         training, test = jax.device_get(_examples(self, keys))
-        if jax.tree.structure(training) != jax.tree.structure(test) or _sizes(training) != _sizes(test):
+        if _form(training) != _form(test):
             raise UsageError(f"{name}.draw_test must return tables of the shapes that `draw` returns.")
         for tables in training, test:
             if problem := _problem(tables, self._shapes[0].states):
@@ -131,7 +131,8 @@ class FiniteTask(Episodic):
 
     def draw_noise(self, key: jax.Array) -> Any:
         transition_key, reward_key = jax.random.split(key)
-        return Noise(*map(jax.random.uniform, (transition_key, reward_key)), jax.random.normal(reward_key))
+        uniform = jax.random.uniform
+        return Noise(uniform(transition_key), uniform(reward_key), jax.random.normal(reward_key))
 
     def outcome(self, tables: Tables, time: Any, noise: Any, state: Any, action: Any) -> tuple[Any, Any]:
         """The next state and the reward."""
@@ -183,7 +184,8 @@ class FiniteTask(Episodic):
             return tables.observation(time, state), jax.vmap(self.scale)(rewards), successors
 
         each = jax.vmap(jax.vmap(from_state, (None, None, 0)), (0, 0, None))
-        return Outcomes(*each(jnp.arange(tables.steps), noise, jnp.arange(tables.states)), tables.start)
+        observations, rewards, successors = each(jnp.arange(tables.steps), noise, jnp.arange(tables.states))
+        return Outcomes(observations, rewards, successors, tables.start)
 
 
 @jax.jit  # the cells of a traced grid share it
@@ -191,8 +193,8 @@ def _examples(task: FiniteTask, keys: jax.Array) -> list[Tables]:
     return [jax.vmap(functools.partial(task.tables, training=each))(keys) for each in (True, False)]
 
 
-def _sizes(tables: Tables) -> list[tuple[int, ...]]:
-    return [leaf.shape for leaf in jax.tree.leaves(tables)]
+def _form(tables: Tables) -> Any:
+    return jax.tree.map(np.shape, tables)
 
 
 def _problem(tables: Tables, states: int) -> str:

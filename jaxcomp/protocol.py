@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self, dataclass_transfo
 
 import jax
 import jax.numpy as jnp
-from flax import struct
+from flax import serialization, struct
 
 from jaxcomp.errors import KernelUnavailable
 
@@ -53,7 +53,7 @@ def part(default: str) -> Any:
 
 
 def _register(cls: type) -> None:
-    """Make a dataclass a pytree.
+    """Make a dataclass a pytree, as `flax.struct` would.
 
     Not by `register_dataclass`: JAX takes two such classes with the same fields for equal, so its caches
     can hand one of them a program that was traced for the other.
@@ -69,7 +69,17 @@ def _register(cls: type) -> None:
     def unflatten(values: tuple, leaves: Any) -> Any:
         return cls(**dict(zip((*fixed, *children), (*values, *leaves), strict=True)))
 
+    def to_state(config: Any) -> dict[str, Any]:
+        return serialization.to_state_dict({name: getattr(config, name) for name in children})
+
+    def from_state(config: Any, state: dict[str, Any]) -> Any:
+        return config.replace(
+            **serialization.from_state_dict({x: getattr(config, x) for x in children}, state)
+        )
+
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+    serialization.register_serialization_state(cls, to_state, from_state)
+    cls._flax_dataclass = True  # type: ignore[attr-defined]  # so that `struct.dataclass` leaves it alone
 
 
 @dataclass_transform(frozen_default=True)
@@ -89,6 +99,9 @@ class Config:
 
     def check(self) -> None:
         """Raise `UsageError` if the settings cannot work. Runs on plain values, before any work."""
+
+    def _verify(self) -> None:
+        """A base class's checks of its subclass's code. They follow `check`, which a subclass may replace."""
 
 
 def has_nan(tree: Any) -> jax.Array:

@@ -1,6 +1,7 @@
 """The manual's Python examples run, its commands and experiment files are accepted, and its links lead on."""
 
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -67,3 +68,8 @@ def test_every_scale_of_a_shipped_experiment_is_accepted(name):
 def test_links_lead_to_files(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert not [link for link in links if not (page.parent / link).exists()]
+
+
+def test_the_tables_of_results_are_those_of_the_committed_runs():
+    for page, text in runpy.run_path(str(ROOT / "docs" / "results" / "tables.py"))["rewritten"]().items():
+        assert text == page.read_text("utf-8") and text.count("<!--") >= 5

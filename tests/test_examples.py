@@ -32,7 +32,7 @@ def test_an_environment_is_learned(tmp_path):
 
 
 def test_a_finite_task_learns_on_the_fused_kernel(tmp_path):
-    settings = {"episodes": 40_000, "hidden_size": 32, "evaluate_every": 0, "evaluation_episodes": 500}
+    settings = {"episodes": 40_000, "hidden_size": 32, "evaluation_episodes": 500}
     table = jaxcomp.sweep(EXAMPLES / "mdp.toml", tmp_path, seeds=1, settings=settings)
     assert table["episode_return"].item() > 4  # chance is 0
     assert json.loads(next(tmp_path.glob("provenance/*")).read_text())["kernel"] == "fused"

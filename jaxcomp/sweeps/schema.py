@@ -89,6 +89,7 @@ class Schema:
         config = self.classes[role](**arguments)
         with explained(config, "check"):
             config.check()
+            config._verify()
         return config
 
 

@@ -20,7 +20,7 @@ from jaxcomp.tasks.bandit_env import (
 )
 from jaxcomp.tasks.episodic.task import MOST_EVALUATION_EPISODES, Transition
 from jaxcomp.tasks.finite.tables import Tables
-from jaxcomp.tasks.finite.task import FiniteTask
+from jaxcomp.tasks.finite.task import PLAY, FiniteTask
 
 # The linear function's direction, and the arms on which the periodic function is high.
 COMBINATIONS = ("falling-even", "falling-odd", "rising-even", "rising-odd")
@@ -100,6 +100,10 @@ class Bandit(FiniteTask):
         if self.min_intercept > self.max_intercept:
             raise UsageError(f"min_intercept is above max_intercept. Set it to {self.max_intercept} or less.")
 
+    def _verify(self) -> None:
+        if type(self).draw_test is not Bandit.draw_test:
+            raise UsageError("This bandit draws through its `environment`, so `draw_test` has no effect.")
+
     def scale(self, reward: jax.Array) -> jax.Array:
         return (reward - REWARD_CENTRE) / REWARD_SCALE
 
@@ -127,9 +131,9 @@ class Bandit(FiniteTask):
         env, task = self.make()[0], self.reset(key, training=True)[1].task
         time = jnp.arange(env.length)
         seen = jax.vmap(lambda time: env.observation(time, task.cue, -1, 0.0))(time)
-        return Tables(env.length, task.means[env.subtask(time), None], observations=seen[:, None])
+        return Tables(env.length, task.means[jax.vmap(env.subtask)(time), None], observations=seen[:, None])
 
-    def outcome(self, tables: Tables, time: Any, noise: Any, state: Any, action: Any) -> tuple[Any, Any]:
+    def _outcome(self, tables: Tables, time: Any, noise: Any, state: Any, action: Any) -> tuple[Any, Any]:
         env, params = self.make()
         return state, env.pay(tables.mean(time, state, action, state), noise, params)
 
@@ -139,8 +143,7 @@ class Bandit(FiniteTask):
 
     def require_tables(self) -> None:
         env, params = self.make()
-        play = "reset", "step", "scale", "horizon", "actions", "bootstraps"
-        require_stock(self, Bandit, (*play, "draw", "tables", "outcome", "outcomes"))
+        require_stock(self, Bandit, (*PLAY, "scale", "draw"))
         if not isinstance(env, CompositionalBandit) or params.max_steps_in_episode != env.length:
             raise KernelUnavailable(f"{type(self).__name__}.make does not give a whole compositional bandit")
         steps = "reset_env", "pull", "is_terminated", "get_obs", "observe", "observation", "action_space"

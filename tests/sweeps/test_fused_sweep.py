@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
+from lookup_reference import assert_same
 from pandas.testing import assert_frame_equal
 from walk import finish, start, wait_for
 
@@ -66,3 +67,20 @@ def test_without_a_compiler_auto_says_so_once_and_fused_is_an_error(tmp_path):
     messages = finish(launch(tmp_path / "out", "--kernel=auto", "--seeds=1", **env))[1]
     assert messages.count("Using XLA") == 1
     assert len(jaxcomp.load(tmp_path / "out")) == 1
+
+
+def test_a_killed_bandit_sweep_on_the_kernels_own_threads(tmp_path):
+    settings = {"rule": "additive", "curriculum": True, "episodes": 6000, "evaluate_every": 1000}
+    settings |= {"evaluation_episodes": 50, "hidden_size": 10}
+    flags = ["--seeds=3", "--kernel=fused", *(f"--set={key}={value}" for key, value in settings.items())]
+    whole, killed = tmp_path / "whole", tmp_path / "killed"
+    jaxcomp.sweep("bandit-meta-rl", whole, seeds=3, settings=settings, kernel="fused", chunk=2)
+    env = {"JAXCOMP_CHECKPOINT_SECONDS": "0", "JAX_NUM_CPU_DEVICES": "1"}
+    process = start("run", "bandit-meta-rl", "--out", killed, *flags, **env)
+    wait_for(lambda: any(killed.glob("checkpoints/*@[0-9][0-9][0-9]*")), process)
+    process.kill()
+    finish(process, -9)
+    assert jaxcomp.load(killed).empty
+    jaxcomp.sweep("bandit-meta-rl", killed, seeds=3, settings=settings, kernel="fused", chunk=2)
+    assert_frame_equal(jaxcomp.load_curves(killed), jaxcomp.load_curves(whole), check_exact=True)
+    assert_same(*(nnx.state(jaxcomp.restore(each, 2)) for each in (killed, whole)))

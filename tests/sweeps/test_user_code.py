@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
+from flax import nnx, serialization, struct
 from flax.training.train_state import TrainState
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -180,6 +180,13 @@ forms = st.recursive(
     ),
     max_leaves=8,
 )
+
+
+def test_a_learner_is_a_flax_dataclass():
+    learner = struct.dataclass(
+        type("Rated", (Holder,), {"__annotations__": {"rate": float}, "rate": traced(1.0)})
+    )
+    assert serialization.from_bytes(learner(), serialization.to_bytes(learner(rate=2.0))) == learner(rate=2.0)
 
 
 def test_learners_with_the_same_settings_never_share_a_trace():

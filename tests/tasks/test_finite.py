@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxcomp import FiniteTask, Tables, UsageError, traced
-from jaxcomp.studies.bandits.pool.task import PoolBandit
+from jaxcomp.sweeps.schema import Schema
 from jaxcomp.tasks.bandit import Bandit
 from jaxcomp.tasks.bandit_env import CompositionalBandit
 
@@ -91,7 +91,9 @@ def test_a_bandits_tables_pay_as_its_environment_does():
 
     rewards = jax.lax.scan(step, task.reset(KEYS[0], True)[1], noise)[1]
     assert rewards.min() == task.scale(0)
-    np.testing.assert_allclose(jax.jit(task.outcomes)(KEYS[0], noise).rewards[:, 0, 3], rewards, atol=1e-6)
+    np.testing.assert_allclose(
+        jax.jit(task.possible_outcomes)(KEYS[0], noise).rewards[:, 0, 3], rewards, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,6 +103,8 @@ def test_a_bandits_tables_pay_as_its_environment_does():
         ({"rewards": 1.0}, "axis of actions"),
         ({"rewards": jnp.zeros((5, 1, 2))}, r"rewards has the shape \(5, 1, 2\). With 4 steps"),
         ({"transitions": MOVES[:, :1]}, r"transitions has the shape .* \(3, 2, 3\)"),
+        ({"rewards": jnp.zeros((4, 2))}, "by step or by state"),
+        ({"transitions": MOVES, "arrival_rewards": [0, 0, 0.6], "bernoulli": True}, "outside 0 to 1"),
         ({"transitions": 2 * MOVES}, "must add up to 1"),
         ({"transitions": MOVES, "start": 3}, "not a state from 0 to 2"),
         ({"transitions": MOVES, "terminal": [2]}, r"terminal has the shape \(1,\)"),
@@ -111,13 +115,17 @@ def test_a_bandits_tables_pay_as_its_environment_does():
 )
 def test_faulty_tables_are_explained(tables, cause):
     with pytest.raises(UsageError, match=cause):
-        drawing(**tables).check()
+        drawing(**tables)._verify()
+
+
+class Longer(Shifted):
+    def check(self):
+        """A user's own check leaves ours in place."""
+
+    def draw_test(self, key):
+        return Tables(4, jnp.zeros(2))
 
 
 def test_test_tables_must_have_the_same_shapes():
-    class Longer(Shifted):
-        def draw_test(self, key):
-            return Tables(4, jnp.zeros(2))
-
     with pytest.raises(UsageError, match="draw_test must return tables of the shapes"):
-        Longer().check()
+        Schema({"learner": "a2c", "task": f"{__name__}:Longer"}).build({})

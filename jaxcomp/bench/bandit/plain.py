@@ -89,7 +89,7 @@ def torch_loop(learner: A2C, runs: int) -> Advance:
     assert isinstance(task, FiniteTask)
 
     def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        outcomes = task.outcomes(key, jax.vmap(task.draw_noise)(jax.random.split(key, task.horizon)))
+        outcomes = task.possible_outcomes(key, jax.vmap(task.draw_noise)(jax.random.split(key, task.horizon)))
         return outcomes.observations[:, 0], outcomes.rewards[:, 0]
 
     table, paid = map(np.array, jax.jit(jax.vmap(draw))(jax.random.split(jax.random.PRNGKey(0), TASKS)))

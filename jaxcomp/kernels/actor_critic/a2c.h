@@ -25,8 +25,12 @@ class Trainer {
       if (FEEDBACK) x[I - 1] = 1;
       return;
     }
-    if (ACTION_SLOT >= 0) x[ACTION_SLOT + now.action] = 1, x[std::max(REWARD_SLOT, 0)] = now.reward;
-    if (FEEDBACK) x[OBSERVED + now.action] = 1, x[OBSERVED + A] = now.reward;
+    const auto feed_back = [&](int action_slot, int reward_slot) {
+      x[action_slot + now.action] = 1;
+      x[reward_slot] = now.reward;
+    };
+    if (ACTION_SLOT >= 0) feed_back(ACTION_SLOT, REWARD_SLOT);
+    if (FEEDBACK) feed_back(OBSERVED, OBSERVED + A);
   }
 
   // Asks for the tables that this step and the next will read, which no cache near the core holds yet.

@@ -51,7 +51,7 @@ def _episode(learner: A2C, key: jax.Array, number: jax.Array) -> tuple[Outcomes,
         starts = jnp.arange(0, task.horizon, learner.unroll)
         segments = jax.vmap(lambda start: learner.draw(jax.random.fold_in(steps_key, start)))(starts)
         gumbels, noise = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[: task.horizon], segments)
-    return task.outcomes(reset_key, noise), gumbels
+    return task.possible_outcomes(reset_key, noise), gumbels
 
 
 def _settings(learner: A2C, count: jax.Array, first: jax.Array) -> jax.Array:
@@ -67,10 +67,8 @@ def _block(size: int, learner: A2C, key: jax.Array, count: jax.Array, done: jax.
     numbers, firsts = done * batch + jnp.arange(size * batch), (done + updates) * batch
     outcomes, gumbels = jax.vmap(functools.partial(_episode, learner, key))(numbers)
     settings = jax.vmap(functools.partial(_settings, learner))(count + updates, firsts)
-    arguments = *outcomes, gumbels, settings, jnp.clip(learner.episodes - firsts, 1, batch)
-    # A task's mistake must not make the kernel read out of bounds.
-    start = jnp.clip(outcomes.start, 0, outcomes.rewards.shape[-2] - 1)
-    return tuple(map(_single, (*arguments[:3], start, *arguments[4:])))
+    sizes = jnp.clip(learner.episodes - firsts, 1, batch)
+    return tuple(map(_single, (*outcomes, gumbels, settings, sizes)))
 
 
 def _single(array: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """One episode of a finite problem, as arrays over its steps, states and actions."""
 
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -43,13 +44,13 @@ class Tables:
     @property
     def states(self) -> int:
         if self.transitions is not None:
-            return self.transitions.shape[-1]
+            return self.transitions.shape[-3 if self.transitions.ndim > 2 else 0]
         by_state = [x for x in (self.rewards, self.observations) if x is not None and x.ndim > 1]
         return max((table.shape[-2] for table in by_state), default=1)
 
     def checked(self) -> "Tables":
         """The same tables as arrays of the right types, or a `UsageError` that names the one that misfits."""
-        if not isinstance(self.steps, int) or not 0 < self.steps < 2**31:
+        if not isinstance(self.steps, Integral) or not 0 < self.steps < 2**31:
             raise UsageError(f"Tables.steps must be a plain int of 1 or more, not {self.steps}.")
         if self.bernoulli and self.noise is not None:
             raise UsageError("A Bernoulli reward takes no further noise. Drop Tables.noise or .bernoulli.")
@@ -61,7 +62,12 @@ class Tables:
         }
         if jnp.ndim(arrays.get("rewards", 0)) == 0 or jnp.ndim(arrays.get("transitions", jnp.ones(1))) == 0:
             raise UsageError("Tables.rewards and .transitions need an axis of actions.")
-        tables = self.replace(**arrays)  # type: ignore[attr-defined]
+        tables = self.replace(steps=int(self.steps), **arrays)  # type: ignore[attr-defined]
+        if tables.transitions is None and self.steps > 1 and tables.rewards.shape[:-1] == (self.steps,):
+            raise UsageError(
+                f"Tables.rewards has the shape {tables.rewards.shape}, which could be by step or by state. "
+                "Write [steps, 1, actions] for the first, or [steps, states, actions] for the second."
+            )
         for name, shapes in tables._shapes().items():
             if name in arrays and (arrays[name].shape not in shapes or 0 in arrays[name].shape):
                 raise UsageError(
@@ -73,10 +79,10 @@ class Tables:
 
     def _shapes(self) -> dict[str, list[tuple[int, ...]]]:
         steps, states, actions = self.steps, self.states, self.actions
-        seen = getattr(self.observations, "shape", ())[-1:]
+        seen = getattr(self.observations, "shape", ())[1:][-1:] or (1,)
         return {
-            "rewards": [(actions,), (states, actions), (steps, states, actions), (steps, 1, actions)],
             "transitions": [(states, actions, states), (steps, states, actions, states)],
+            "rewards": [(actions,), (states, actions), (steps, states, actions), (steps, 1, actions)],
             "observations": [(states, *seen), (steps, states, *seen)],
             "arrival_rewards": [(states,)],
             "terminal": [(states,)],

@@ -16,6 +16,17 @@ from jaxcomp.tasks.episodic.task import Episodic, Transition
 from jaxcomp.tasks.finite.tables import Tables
 
 CHECKED_DRAWS = 64
+# The members that decide how an episode goes, given its tables.
+PLAY = (
+    "reset",
+    "step",
+    "horizon",
+    "actions",
+    "bootstraps",
+    "feedback_slots",
+    "possible_outcomes",
+    "_outcome",
+)
 
 
 class Noise(NamedTuple):
@@ -86,7 +97,7 @@ class FiniteTask(Episodic):
         """The tables of one evaluation episode. By default they are drawn as in training."""
         return self.draw(key)
 
-    def tables(self, key: jax.Array, training: bool) -> Tables:
+    def _tables(self, key: jax.Array, training: bool) -> Tables:
         drawn = self.draw(key) if training else self.draw_test(key)
         if not isinstance(drawn, Tables):
             raise UsageError(f"{type(self).__name__} must draw jaxcomp.Tables, not {type(drawn).__name__}.")
@@ -97,7 +108,7 @@ class FiniteTask(Episodic):
         """The tables' shapes, and the length of an observation."""
 
         def example(key: jax.Array) -> tuple[Tables, jax.Array]:
-            tables = self.tables(key, training=True)
+            tables = self._tables(key, training=True)
             return tables, tables.observation(0, 0)
 
         tables, observation = jax.eval_shape(example, jax.random.PRNGKey(0))
@@ -115,7 +126,7 @@ class FiniteTask(Episodic):
     def ends_only_at_horizon(self) -> bool:  # type: ignore[override]
         return self._shapes[0].terminal is None
 
-    def check(self) -> None:
+    def _verify(self) -> None:
         keys, name = jax.random.split(jax.random.PRNGKey(0), CHECKED_DRAWS), type(self).__name__
         training, test = jax.device_get(_examples(self, keys))
         if _form(training) != _form(test):
@@ -125,7 +136,7 @@ class FiniteTask(Episodic):
                 raise UsageError(f"{name} draws tables in which {problem}.")
 
     def reset(self, key: jax.Array, training: bool) -> tuple[jax.Array, Any]:
-        tables = self.tables(key, training)
+        tables = self._tables(key, training)
         state = FiniteState(jnp.int32(0), tables, tables.start, (jnp.int32(-1), jnp.float32(0)))
         return tables.observation(0, tables.start), state
 
@@ -134,7 +145,7 @@ class FiniteTask(Episodic):
         uniform = jax.random.uniform
         return Noise(uniform(transition_key), uniform(reward_key), jax.random.normal(reward_key))
 
-    def outcome(self, tables: Tables, time: Any, noise: Any, state: Any, action: Any) -> tuple[Any, Any]:
+    def _outcome(self, tables: Tables, time: Any, noise: Any, state: Any, action: Any) -> tuple[Any, Any]:
         """The next state and the reward."""
         successor = tables.successor(time, state, action, noise.transition)
         reward = tables.mean(time, state, action, successor)
@@ -146,7 +157,7 @@ class FiniteTask(Episodic):
 
     def step(self, noise: Any, state: Any, action: jax.Array) -> Transition:
         tables, time, action = state.tables, state.time, jnp.int32(action)
-        successor, reward = self.outcome(tables, time, noise, state.state, action)
+        successor, reward = self._outcome(tables, time, noise, state.state, action)
         info = {}
         if tables.transitions is None:
             means = tables.means(time, state.state)
@@ -170,27 +181,28 @@ class FiniteTask(Episodic):
         return None
 
     def require_tables(self) -> None:
-        """Raise `KernelUnavailable` unless `outcomes` is sure to hold what `reset` and `step` would give."""
-        require_stock(self, FiniteTask, ("make", "reset", "step", "horizon", "actions", "bootstraps"))
+        """Raise `KernelUnavailable` unless `possible_outcomes` surely holds what `step` would give."""
+        require_stock(self, FiniteTask, (*PLAY, "make"))
 
-    def outcomes(self, key: jax.Array, noise: Any) -> Outcomes:
+    def possible_outcomes(self, key: jax.Array, noise: Any) -> Outcomes:
         """Of the training episode that `reset` starts from `key`, given each step's noise."""
-        tables = self.tables(key, training=True)
+        tables = self._tables(key, training=True)
 
         def from_state(time: jax.Array, noise: Any, state: jax.Array) -> tuple:
-            each_action = jax.vmap(functools.partial(self.outcome, tables, time, noise, state))
+            each_action = jax.vmap(functools.partial(self._outcome, tables, time, noise, state))
             successors, rewards = each_action(jnp.arange(tables.actions))
             successors = jnp.where(tables.ends(successors), -1, successors)
             return tables.observation(time, state), jax.vmap(self.scale)(rewards), successors
 
         each = jax.vmap(jax.vmap(from_state, (None, None, 0)), (0, 0, None))
         observations, rewards, successors = each(jnp.arange(tables.steps), noise, jnp.arange(tables.states))
-        return Outcomes(observations, rewards, successors, tables.start)
+        start = jnp.clip(tables.start, 0, tables.states - 1)  # a kernel must never read out of bounds
+        return Outcomes(observations, rewards, successors, start)
 
 
 @jax.jit  # the cells of a traced grid share it
 def _examples(task: FiniteTask, keys: jax.Array) -> list[Tables]:
-    return [jax.vmap(functools.partial(task.tables, training=each))(keys) for each in (True, False)]
+    return [jax.vmap(functools.partial(task._tables, training=each))(keys) for each in (True, False)]
 
 
 def _form(tables: Tables) -> Any:
@@ -205,7 +217,16 @@ def _problem(tables: Tables, states: int) -> str:
         return f"`start` is not a state from 0 to {states - 1}"
     if (moves := tables.transitions) is not None and (moves.min() < 0 or abs(moves.sum(-1) - 1).max() > 1e-3):
         return "`transitions` are no probabilities: the last axis must add up to 1, with nothing below 0"
-    means = [x for x in (tables.rewards, tables.arrival_rewards) if x is not None]
-    if tables.bernoulli and any(x.min() < -1e-6 or x.max() > 1 + 1e-6 for x in means):
+    if tables.bernoulli and not jax.vmap(_pays_probabilities)(tables).all():
         return "a Bernoulli reward's probability is outside 0 to 1"
     return ""
+
+
+def _pays_probabilities(tables: Tables) -> jax.Array:
+    """Whether the mean reward of every possible step lies from 0 to 1."""
+    means, arrival = tables.rewards, tables.arrival_rewards
+    if arrival is not None and tables.transitions is None:
+        means = means + arrival[:, None]
+    elif arrival is not None:
+        means = jnp.where(tables.transitions > 0, means[..., None] + arrival, 0)
+    return (abs(means - 0.5) <= 0.5 + 1e-6).all()

@@ -1,11 +1,9 @@
 import io
-import runpy
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from places import ROOT
 
 import jaxcomp
 from jaxcomp.reports.sections import Plot
@@ -14,8 +12,6 @@ from jaxcomp.studies.lookup import needles
 from jaxcomp.studies.lookup import section as lookup
 from jaxcomp.studies.lookup.runs import Runs, extremes, reruns, spread
 from jaxcomp.tasks.lookup import Lookup
-
-DOCS = ROOT / "docs"
 
 
 def runs(heldout, episodes=1_000_000, **columns):
@@ -111,9 +107,3 @@ def test_the_sections_draw_real_sweeps(tmp_path):
     for plot in plots:
         plot.figure.savefig(io.BytesIO(), dpi=30)
     assert {(claim.ours.runs, claim.shortened) for claim in paper.claims} == {(0, False), (2, True)}
-
-
-def test_the_docs_show_the_committed_runs():
-    page = (DOCS / "lookup.md").read_text("utf-8")
-    tables = runpy.run_path(str(DOCS / "results" / "lookup_tables.py"))["tables"]()
-    assert [name for name, text in tables.items() if text not in page] == []

@@ -1,0 +1,178 @@
+"""Print the manual's tables of results from the CSV files in this folder.
+
+`--write` updates the pages and their figures. Each page gives the commands that made its files.
+"""
+
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from jaxcomp.reports.sections import Claim, Plot
+from jaxcomp.reports.stats import mean, share, variance_share
+from jaxcomp.studies.classics import section as classics
+from jaxcomp.studies.lookup import beyond, figures, needles
+from jaxcomp.studies.lookup import section as lookup
+from jaxcomp.studies.lookup.runs import HELDOUT, Runs, means, percent, reruns, spread, spread_by
+
+HERE = Path(__file__).parent
+FULL_LENGTH = {"atomic_episodes": 1_000_000, "mixed_episodes": 1_000_000}
+
+
+def read(name: str) -> pd.DataFrame:
+    return pd.read_csv(HERE / f"{name}.csv")
+
+
+def haystack() -> dict[str, Runs]:
+    """The search and its controls. One whose file is not here has no runs."""
+    return {
+        name: Runs(HERE, read(file) if (HERE / f"{file}.csv").exists() else pd.DataFrame(), FULL_LENGTH)
+        for name, file in lookup.NAMES.items()
+    }
+
+
+def verdicts(claims: Iterable[Claim]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "Claim": claim.text,
+            "Paper": claim.paper,
+            "Borne out by": claim.range,
+            "Ours": claim.ours.text(percent=claim.percent),
+            "Runs": claim.ours.runs,
+            "Verdict": claim.verdict,
+        }
+        for claim in claims
+        if claim.ours.runs
+    )
+
+
+def low_rate() -> pd.DataFrame:
+    return pd.DataFrame(
+        {"Experiment": label, "Paper": paper, **spread(read(f"lookup-{name}"))}
+        for name, (label, paper) in lookup.EXPERIMENTS.items()
+        if name not in ("short", "untrained")
+    )
+
+
+def initialisation() -> pd.DataFrame:
+    frame, found = read("lookup-initialisation"), read("lookup-search").set_index("seed")[HELDOUT]
+    table = spread_by(frame, ["init_seed"], above=())
+    table.insert(1, "In the search", [f"{found[seed]:.0%}" for seed in table["init_seed"]])
+    explained = variance_share(list(reruns(frame).values())).text(percent=True)
+    return table.assign(**{"Share of variance": [explained, ""]})
+
+
+def plateau() -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "atomic_episodes": atomic,
+            "weight_decay": decay,
+            "Runs": len(runs),
+            "Under 10% on training items": percent(share(runs["train_accuracy"] < 0.1)),
+        }
+        for (atomic, decay), runs in read("lookup-plateau").groupby(["atomic_episodes", "weight_decay"])
+    )
+
+
+def automaton() -> pd.DataFrame:
+    frame = read("lookup-automaton")
+    row = means(frame, ["accuracy", "atomic_accuracy", "composed_accuracy"])
+    return pd.DataFrame([row | {"Worst run": f"{frame['accuracy'].min():.1%}", "Paper": "96%"}])
+
+
+def regularised() -> pd.DataFrame:
+    frame = read("lookup-regularised")
+    without = read("lookup-regularised-no-decay").assign(tables_seed="all, without decay")
+    return pd.concat(
+        spread_by(runs, ["tables_seed"]) for runs in (frame, frame.assign(tables_seed="all"), without)
+    )
+
+
+def questions() -> pd.DataFrame:
+    found = {
+        label: spread_by(read(f"lookup-{name}"), ["weight_decay"]) for name, label in beyond.QUESTIONS.items()
+    }
+    return pd.concat(found, names=["Question"]).reset_index("Question")
+
+
+def machine_tasks() -> pd.DataFrame:
+    runs = {(model, "gru"): read(f"machine-tasks-{model}-gru") for model in ("baseline", "guided")}
+    return beyond.machine_tasks_table(runs)
+
+
+def markdown(frame: pd.DataFrame) -> str:
+    rows = [frame.columns, ["---"] * frame.shape[1], *frame.astype(object).fillna("").to_numpy()]
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+
+
+def gymnax() -> pd.DataFrame:
+    cells = read("gymnax-ppo").groupby(["environment", "agent"], sort=False)["episode_return"]
+    table = cells.agg(
+        Runs="size", Return=lambda runs: mean(runs).text(), Worst=lambda runs: f"{runs.min():.4g}"
+    )
+    return table.rename_axis(["Environment", "Agent"]).reset_index()
+
+
+def meta_rl_page() -> dict[str, pd.DataFrame]:
+    study = {name: read(name) for name in classics.EXPERIMENTS}
+    stays = {name: [mean(runs).text()] for name, runs in study["two-step"].filter(like="stay_").items()}
+    return {
+        "rl2": classics.rl2_table(study),
+        "wang": classics.wang_table(study),
+        "two-step": pd.DataFrame(stays),
+        "verdicts": verdicts(classics.claims(study)),
+        "gymnax": gymnax(),
+    }
+
+
+def lookup_page() -> dict[str, pd.DataFrame]:
+    study = haystack()
+    return {
+        "haystack": lookup.overview(study).drop(columns="Episodes"),
+        "verdicts": verdicts(lookup.claims(study)),
+        "needles": needles.table(study["search"].frame),
+        "low-rate": low_rate(),
+        "initialisation": initialisation(),
+        "automaton": automaton(),
+        "plateau": plateau(),
+        "regularised": regularised(),
+        "evolution": spread_by(read("lookup-evolution"), ["search"]),
+        "questions": questions(),
+        "machine-tasks": machine_tasks(),
+    }
+
+
+def rewritten() -> dict[Path, str]:
+    """Each page, with its tables as the files give them."""
+    pages = {HERE.parent / "lookup.md": lookup_page(), HERE.parent / "meta-rl.md": meta_rl_page()}
+    return {path: with_tables(path.read_text("utf-8"), frames) for path, frames in pages.items()}
+
+
+def with_tables(text: str, frames: dict[str, pd.DataFrame]) -> str:
+    return re.sub(
+        r"<!-- (\S+) -->\n(?:\|.*\n)*", lambda old: f"<!-- {old[1]} -->\n{markdown(frames[old[1]])}\n", text
+    )
+
+
+def draw() -> None:
+    folder, search = HERE.parent / "figures", read("lookup-haystack")
+    runs = {"The paper's training": search, "With weight decay": read("lookup-regularised")}
+    heldout = {name: each[HELDOUT].to_numpy() for name, each in runs.items()}
+    figures.histograms(heldout).savefig(folder / "composition.png", dpi=100)
+    for item in lookup.search_items(haystack()["search"], read("lookup-haystack-curves")):
+        if isinstance(item, Plot):
+            item.figure.savefig(folder / f"{item.name}.png", dpi=100)
+        elif isinstance(item, str):
+            print(item)
+
+
+if __name__ == "__main__":
+    for path, text in rewritten().items():
+        if "--write" in sys.argv:
+            path.write_text(text, "utf-8")
+        else:
+            print(*re.findall(r"^<!--.*\n(?:\|.*\n)*", text, re.MULTILINE), sep="\n")
+    if "--write" in sys.argv:
+        draw()

@@ -152,8 +152,9 @@ class PPO(Learner):
             )
         if self.steps >= 2**31:
             raise UsageError("A run can have 2**31 - 1 updates. Lower total_steps, or raise environments.")
-        if self.task.discount != type(self.task).discount:
-            raise UsageError("PPO does not use task.discount. Set learner.discount.")
+        ours: Any = next(base for base in type(self.task).__mro__ if base.__module__.startswith("jaxcomp."))
+        if self.task.discount != ours.discount:
+            raise UsageError("PPO does not use task.discount. Leave it, and set learner.discount.")
         optimisers.check(self.optimiser)
         if self.action_mask:
             probe.check_mask(self.task, self.action_mask, required=self.action_mask != MASK)
@@ -323,6 +324,10 @@ class PPO(Learner):
             target=returns.normalise(targets),
         )
 
+        # Equal targets leave nothing to explain. An infinity would mark the run as diverged.
+        explained = 1 - advantages.var() / targets.var()
+        explained = jnp.where(jnp.isfinite(explained), explained, jnp.nan)
+
         state = self.learn(state, batch, shuffle_key)
         # The inputs' moments change only now, so that acting and learning saw the same inputs.
         moments = state.weights.inputs.mixed_with(steps.before.observation, share)
@@ -332,7 +337,7 @@ class PPO(Learner):
             cursor=cursor,
             memory=memory,
             updates=state.updates + 1,
-            diagnostics=state.diagnostics | {"explained_variance": 1 - advantages.var() / targets.var()},
+            diagnostics=state.diagnostics | {"explained_variance": explained},
         )
 
     def train(self, state: State, steps: jax.Array) -> State:

@@ -35,8 +35,12 @@ def execute(job: Job, stop: threading.Event | None = None) -> None:
     def engine(index: int) -> Engine:
         return groups[index].engine(shares[index].size, groups[index].kernel(job.kernel), job.chunk)
 
-    if Folder(job.out).is_new() and shares[0].size:
-        engine(0)  # a run that cannot fit is refused before the folder is tied to its settings
+    if Folder(job.out).is_new():
+        # A run that cannot fit is refused before the folder is tied to its settings. Compiling every group
+        # would take long, so the one with the largest state stands for the rest.
+        largest = max(groups, key=lambda group: group.state_bytes)
+        if shares[largest.index].size:
+            engine(largest.index)
     folder = job.open(plan)
     for share in shares:
         _repair(folder, plan, share)

@@ -48,6 +48,10 @@ class Group:
     def metrics(self) -> list[str]:
         return checks.metrics(self.learner)
 
+    @cached_property
+    def state_bytes(self) -> int:
+        return size_in_bytes(state_shapes(self.learner))
+
     def check(self) -> None:
         """Refuse, in plain words, a learner that the sweep could not run or record."""
         checks.length(self.learner)
@@ -109,7 +113,7 @@ class Group:
         if chunk:
             return Engine(self.learner, min(chunk, runs), kernel, local)
         free = devices.free_bytes(local) * 0.8
-        state = max(size_in_bytes(state_shapes(self.learner)), 1)
+        state = max(self.state_bytes, 1)
         # The host holds a chunk's state up to four times over while it is being saved.
         most = min(free / 2, devices.free_host_bytes() / 4 / len(local), DEVICE_BYTES) / state
         if local[0].platform == "cpu":

@@ -79,7 +79,7 @@ class SweepSettings:
     order_seed: Setting = Setting("order_seed", int, None, True, 0, SEED_LIMIT - 1, (None,))
     """The seed of everything that training and evaluation draw. By default it is the run's own."""
     evaluate_every: Setting = Setting("evaluate_every", int, None, low=1, words=(None,))
-    """Steps between curve points: by default a 40th of the run, or 1,000 episodes if that is more."""
+    """Steps between curve points: by default a 40th of the run, but at least 1,000, or 10 for PPO."""
     keep_weights: Setting = Setting("keep_weights", int, "all", low=1, words=("all", "none"))
     """Whose final weights to keep. A number K keeps those of the best K runs of the whole sweep."""
     best_by: Setting = Setting("best_by", str, "")

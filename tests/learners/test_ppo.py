@@ -8,13 +8,15 @@ from flax import nnx
 from gymnax.environments import spaces
 from pandas.testing import assert_frame_equal
 from places import TESTS
-from probes import HiddenDoor, Probe, scores, start, task, trained
+from probes import HiddenDoor, Probe, Target, scores, start, task, trained
 from walk import finish, wait_for
 from walk import start as launch
 
 import jaxcomp
+from jaxcomp import GymnaxTask
 from jaxcomp.learners.advantages import gae
 from jaxcomp.learners.ppo import DIAGNOSTICS, PPO
+from jaxcomp.tasks.episodic import probe
 
 SMALL = {"hidden_size": 16, "head_size": 16, "environments": 16, "unroll": 12, "learning_rate": 0.01}
 
@@ -76,6 +78,21 @@ class Pictures(nn.Module):
     def __call__(self, view):
         picture = nn.Conv(2, (2, 2))(view.picture[..., None] / 4)
         return jnp.concatenate([picture.ravel(), nn.Embed(2, 3)(view.cue)])
+
+
+class Cued(Probe):
+    def show(self, state):
+        return jnp.float32(state.cue)[None]
+
+    def pay(self, state, action, params):
+        return action == state.cue
+
+
+def test_a_solved_task_has_no_variance_to_explain_and_that_is_no_divergence():
+    cued = GymnaxTask(environment=f"{__name__}:Cued", max_steps=1, bootstrap=False)
+    learner = small(cued, core="none", entropy_weight=0.0)
+    found = scores(learner, trained(learner))
+    assert found["episode_return"] == 1 and np.isnan(found["explained_variance"])
 
 
 def test_a_mask_is_obeyed_and_a_users_encoder_and_optimiser_train():
@@ -142,6 +159,21 @@ class Paired(Probe):
         return spaces.Tuple([spaces.Discrete(2), spaces.Discrete(2)])
 
 
+class Counted(Probe):
+    def action_space(self, params=None):
+        return spaces.Box(0, 3, (2,), jnp.int32)
+
+
+class Unbounded(Target):
+    def action_space(self, params=None):
+        return spaces.Box(-jnp.inf, jnp.inf, (1,))
+
+
+def test_actions_need_no_bounds():
+    (unbounded := GymnaxTask(environment=f"{__name__}:Unbounded")).check()
+    assert not probe.shows_nothing(unbounded) and np.isfinite(probe._play(unbounded).rewards).all()
+
+
 class Growing(nnx.GRUCell):
     def __call__(self, carry, inputs):
         return jnp.tile(carry, 2), inputs
@@ -155,6 +187,7 @@ class Growing(nnx.GRUCell):
         ({"action_mask": "legal"}, "no field 'legal'"),
         ({"environment": "probes:Masked", "action_mask": "picture"}, "one flag for each discrete action"),
         ({"environment": f"{__name__}:Paired"}, "has Tuple actions"),
+        ({"environment": f"{__name__}:Counted"}, "Box of whole numbers"),
         ({"core": "grew"}, "Choose from: gru, lstm, none"),
         ({"core": Backwards}, r"core '.*Backwards' does not fit .*'extra'.*\(carry, inputs\)"),
         ({"core": Growing}, "makes the carry"),
@@ -163,7 +196,7 @@ class Growing(nnx.GRUCell):
         ({"optimiser": "adamm"}, "Cannot load the optimiser 'optax:adamm'"),
         ({"optimiser": optax.lbfgs}, "optimiser 'optax:lbfgs' fails"),
         ({"optimiser": lambda rate: optax.sgd(rate)}, "at the top level"),
-        ({"task.discount": 0.5}, "Set learner.discount"),
+        ({"task.discount": 0.5}, "set learner.discount"),
         ({"total_steps": 10**15}, "Lower total_steps"),
     ],
 )

@@ -26,7 +26,7 @@ class References(Learner):
     agent: Literal["random", "greedy", "thompson", "ucb", "optimal"] = static("thompson")
     """The algorithm. Each starts from a uniform prior on every arm's probability."""
     exploration: float = traced(0.2, low=0)
-    """The factor on UCB's bonus, sqrt(2 log t / pulls)."""
+    """The factor on UCB's bonus, sqrt(2 log(t + 1) / (pulls + 2))."""
 
     def check(self) -> None:
         if not is_discrete(action_space(self.task)):

@@ -11,7 +11,7 @@ from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
 
 from jaxcomp.errors import UsageError
-from jaxcomp.tasks.episodic.spaces import declares_space, parts
+from jaxcomp.tasks.episodic.spaces import declares_space, parts, random_action
 from jaxcomp.tasks.episodic.wrappers import has_stock_step, layers, six_values, without_reset
 
 EPISODES, STEPS = 8, 100
@@ -124,7 +124,7 @@ def play(env: Any, params: Any, record: Callable[..., Any]) -> Any:
         def step(carry: tuple, key: jax.Array) -> tuple:
             observation, state = carry
             action_key, env_key = jax.random.split(key)
-            action = env.action_space(params).sample(action_key)
+            action = random_action(env.action_space(params), action_key)
             recorded = record(env_key, observation, state, action)
             return tuple(env.step(env_key, state, action, params)[:2]), recorded
 
@@ -185,6 +185,8 @@ def check_interface(env: Any) -> None:
         space = env.action_space(params)
     if not isinstance(space, spaces.Discrete | spaces.Box):
         raise Fault(f"has {type(space).__name__} actions. Make them one spaces.Discrete or one spaces.Box.")
+    if isinstance(space, spaces.Box) and not jnp.issubdtype(space.dtype, jnp.floating):
+        raise Fault("has a Box of whole numbers as its actions. Make it one spaces.Discrete, or of floats.")
 
 
 def from_gymnax(env: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcomp.errors import UsageError
 from jaxcomp.tasks.episodic.actions import action_size, action_space, find_mask, is_discrete
-from jaxcomp.tasks.episodic.spaces import unflatten
+from jaxcomp.tasks.episodic.spaces import random_action, unflatten
 from jaxcomp.tasks.episodic.task import Episodic
 
 EPISODES, MOST_STEPS = 64, 200
@@ -39,7 +39,7 @@ def _play(task: Episodic, mask_name: str = "") -> Played:
         action_key, env_key = jax.random.split(key)
         legal = legal_actions(task, mask_name, observation)
         if legal is None:
-            action = action_space(task).sample(action_key)
+            action = random_action(action_space(task), action_key)
         else:
             action = jax.random.categorical(action_key, jnp.where(legal, 0, -jnp.inf))
         after = task.step(task.draw_noise(env_key), state, action)

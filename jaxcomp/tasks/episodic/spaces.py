@@ -87,3 +87,12 @@ def unflatten(env: Any, params: Any, vector: jax.Array) -> Any:
         flat[start:stop].reshape(shape).astype(dtype)
         for (start, stop), (shape, dtype) in zip(pairwise(ends), leaves, strict=True)
     )
+
+
+def random_action(space: Any, key: jax.Array) -> jax.Array:
+    """As `space.sample`, which is not finite where a `Box` lacks a bound."""
+    sample = space.sample(key)
+    if not isinstance(space, spaces.Box):
+        return sample
+    nearby = jnp.clip(jax.random.normal(key, sample.shape), space.low, space.high)
+    return jnp.where(jnp.abs(sample) < 1e30, sample, nearby).astype(sample.dtype)

@@ -89,7 +89,7 @@ def six_values(result: tuple) -> tuple:
     if len(result) != 5 or not isinstance(result[4], dict):
         return result
     observation, state, reward, done, info = result
-    if "truncated" not in info:
+    if not {"truncated", "final_observation"} <= info.keys():
         # Such a step has lost the episode's last observation, so no value can be bootstrapped from it.
         return observation, state, reward, done, jnp.bool_(False), {"final_observation": observation, **info}
     interrupted = jnp.logical_and(info["truncated"], jnp.logical_not(info.get("terminated", False)))

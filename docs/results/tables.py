@@ -158,11 +158,11 @@ def with_tables(text: str, frames: dict[str, pd.DataFrame]) -> str:
 
 def draw() -> None:
     folder, search = HERE.parent / "figures", read("lookup-haystack")
-    runs = {"The paper's training": search, "With weight decay": read("lookup-regularised")}
+    runs = {"Low rate": read("lookup-search"), "Fitted rate": search, "Weight decay": read("lookup-regularised")}
     heldout = {name: each[HELDOUT].to_numpy() for name, each in runs.items()}
     figures.histograms(heldout).savefig(folder / "composition.png", dpi=100)
     for item in lookup.search_items(haystack()["search"], read("lookup-haystack-curves")):
-        if isinstance(item, Plot):
+        if isinstance(item, Plot) and f"{item.name}.png" in (HERE.parent / "lookup.md").read_text("utf-8"):
             item.figure.savefig(folder / f"{item.name}.png", dpi=100)
         elif isinstance(item, str):
             print(item)

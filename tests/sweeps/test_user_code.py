@@ -339,3 +339,17 @@ def test_a_cap_on_memory_counts_as_the_limit():
         assert total_bytes(device) == cap
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, cwd=TESTS)
+
+
+class Wide(Walk):
+    width: int = static(1)
+
+    def init(self, keys):
+        return super().init(keys) | {"ballast": jnp.zeros(self.width)}
+
+
+def test_a_later_cell_that_cannot_fit_is_refused_before_the_first_trains(refused, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "total_bytes", lambda _: 10**9)
+    out = tmp_path / "out"
+    assert "1.0 GB" in refused("run", experiment(tmp_path, "Wide"), "--out", out, "--grid", f"width=1,{2**29}")
+    assert not out.exists()

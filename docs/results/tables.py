@@ -158,7 +158,11 @@ def with_tables(text: str, frames: dict[str, pd.DataFrame]) -> str:
 
 def draw() -> None:
     folder, search = HERE.parent / "figures", read("lookup-haystack")
-    runs = {"Low rate": read("lookup-search"), "Fitted rate": search, "Weight decay": read("lookup-regularised")}
+    runs = {
+        "Low rate": read("lookup-search"),
+        "Fitted rate": search,
+        "Weight decay": read("lookup-regularised"),
+    }
     heldout = {name: each[HELDOUT].to_numpy() for name, each in runs.items()}
     figures.histograms(heldout).savefig(folder / "composition.png", dpi=100)
     for item in lookup.search_items(haystack()["search"], read("lookup-haystack-curves")):

@@ -351,5 +351,7 @@ class Wide(Walk):
 def test_a_later_cell_that_cannot_fit_is_refused_before_the_first_trains(refused, tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "total_bytes", lambda _: 10**9)
     out = tmp_path / "out"
-    assert "1.0 GB" in refused("run", experiment(tmp_path, "Wide"), "--out", out, "--grid", f"width=1,{2**29}")
+    assert "1.0 GB" in refused(
+        "run", experiment(tmp_path, "Wide"), "--out", out, "--grid", f"width=1,{2**29}"
+    )
     assert not out.exists()

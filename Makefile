@@ -9,7 +9,7 @@ READY := .venv/ready-$(EXTRAS)
 BIN := .venv/bin
 PEOPLE := $(if $(HUMAN_DATA),--human-data "$(HUMAN_DATA)")
 
-.PHONY: install reproduce test lint bench soak scale-check test-slurm cuda-check gpu-check
+.PHONY: install reproduce test test-all lint bench soak scale-check test-slurm cuda-check gpu-check
 
 install: $(READY)
 
@@ -24,6 +24,9 @@ reproduce: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+test-all: $(READY)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile -m 'not slurm'
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -99,7 +99,10 @@ def main() -> None:
         cuda.compiler()
         tests = [
             subprocess.Popen(
-                [sys.executable, "-m", "pytest", "-qs", file], cwd=ROOT, stdout=subprocess.PIPE, text=True
+                [sys.executable, "-m", "pytest", "-qs", "-m", "", file],
+                cwd=ROOT,
+                stdout=subprocess.PIPE,
+                text=True,
             )
             for file in files
         ]

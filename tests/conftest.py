@@ -12,7 +12,7 @@ from jaxcomp.sweeps import devices
 
 # Tests share kernels and compiled programs with each other, and leave the user's cache alone.
 os.environ.setdefault("JAXCOMP_CACHE", str(Path(__file__).resolve().parents[1] / "build" / "test-cache"))
-# Most of the suite's time is compilation, which these flags shorten by a third.
+# Much of the suite's time is compilation, which these flags shorten.
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 )

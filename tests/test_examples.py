@@ -27,10 +27,12 @@ def test_a_token_task_learns_on_the_fused_kernel(tmp_path):
     assert json.loads(next(tmp_path.glob("provenance/*")).read_text())["kernel"] == "fused"
 
 
+@pytest.mark.slow
 def test_an_environment_is_learned(tmp_path):
     assert jaxcomp.sweep(EXAMPLES / "recall.toml", tmp_path)["episode_return"].min() > 0.9  # chance is 1/3
 
 
+@pytest.mark.slow
 def test_a_finite_task_learns_on_the_fused_kernel(tmp_path):
     settings = {"episodes": 40_000, "hidden_size": 32, "evaluation_episodes": 500}
     table = jaxcomp.sweep(EXAMPLES / "mdp.toml", tmp_path, seeds=1, settings=settings)
@@ -38,6 +40,7 @@ def test_a_finite_task_learns_on_the_fused_kernel(tmp_path):
     assert json.loads(next(tmp_path.glob("provenance/*")).read_text())["kernel"] == "fused"
 
 
+@pytest.mark.slow
 def test_ppo_learns_xland_minigrid_through_its_adapter(tmp_path):
     pytest.importorskip("xminigrid")
     settings = {"total_steps": 100_000, "hidden_size": 32, "evaluate_every": 5}

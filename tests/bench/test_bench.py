@@ -62,6 +62,7 @@ def test_an_unknown_benchmark_is_refused():
         main("lookups")
 
 
+@pytest.mark.slow
 def test_the_plain_ppo_trainer_learns():
     task = Bernoulli(arms=2, trials=10, prior="easy")
     init, update = make_trainer(PPO(task=task, hidden_size=16, head_size=0, learning_rate=0.01))

@@ -138,6 +138,7 @@ def test_the_bits_do_not_depend_on_cuts_or_neighbours():
 
 
 @pytest.mark.parametrize(("name", "lanes"), [("paper", 8), ("maze", 16)])
+@pytest.mark.slow
 def test_the_sanitizers_find_nothing(name, lanes, tmp_path):
     flags = "-std=c++2a", "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Wno-psabi"
     sizes = build.defines({**fused.constants(LEARNERS[name]), "LANES": lanes})

@@ -62,6 +62,7 @@ def test_matches_flax_and_optax(case):
     assert_matches_flax(cuda_shim.load(case[0]), case[0])
 
 
+@pytest.mark.slow
 def test_is_free_of_races(case):
     learner, moments = case
     done = cuda_shim.sanitize(fused.constants(learner), 90, "thread")
@@ -70,11 +71,13 @@ def test_is_free_of_races(case):
 
 
 @pytest.mark.parametrize("line", cuda_shim.barriers())
+@pytest.mark.slow
 def test_the_race_check_fails_without_any_one_barrier(line):
     done = cuda_shim.sanitize(fused.constants(SMALL), 90, "thread", SHIM_SKIP_BARRIER=str(line))
     assert done.returncode and "data race" in done.stderr
 
 
+@pytest.mark.slow
 def test_passes_its_self_check_and_trains_in_a_sweep_on_several_devices(emulated):
     kernel, seeds = SMALL.fused("gpu", True), np.arange(3)  # with two devices, one slot is padding
     engine = Engine(SMALL, len(seeds), kernel, jax.devices()[:2])
@@ -138,6 +141,7 @@ def test_says_why_it_cannot_be_built(monkeypatch, tmp_path, cards, settings, rea
         gpu.load(SMALL.replace(**settings), [SimpleNamespace(compute_capability=c) for c in cards])
 
 
+@pytest.mark.slow
 def test_gpu_check_says_that_it_needs_a_card():
     script = cuda_shim.FOLDER.parents[1] / "benchmarks" / "gpu_check.py"
     done = subprocess.run(

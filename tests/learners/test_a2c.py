@@ -159,6 +159,7 @@ def test_gradient_and_rollout_match_a_plain_replay():
         ({"environment": "BernoulliBandit-misc"}, 1500, 75),  # random 50, best under 90
     ],
 )
+@pytest.mark.slow
 def test_it_learns_gymnax_environments_however_the_run_is_cut(settings, episodes, floor):
     learner = A2C(task=GymnaxTask(**settings), episodes=episodes)
     first, train = quick(learner.init)(KEYS), jax.jit(learner.train)
@@ -176,6 +177,7 @@ def test_description_length_matches_the_integral_that_it_approximates():
         assert description_length(weights) == pytest.approx(expected, abs=0.015)
 
 
+@pytest.mark.slow
 def test_the_bounded_agent_keeps_to_its_budget_and_still_learns():
     learner = BoundedA2C(task=Probe(length=2, picky=1.0), episodes=12_003, batch_size=4, hidden_size=8)
     first, train = quick(learner.init)(KEYS), jax.jit(BoundedA2C.train)

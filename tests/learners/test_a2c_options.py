@@ -15,6 +15,7 @@ from jaxcomp.learners.a2c.learner import A2C, Cursor
 SMALL = {"hidden_size": 16, "learning_rate": 0.01, "batch_size": 16}
 
 
+@pytest.mark.slow
 def test_a_task_that_shows_nothing_is_pointed_out_and_feedback_mends_it():
     blind = A2C(task=task("Blind", bootstrap=False), episodes=5000, **SMALL)
     with pytest.warns(UserWarning, match="learner.feedback=true"):
@@ -27,6 +28,7 @@ def test_a_task_that_shows_nothing_is_pointed_out_and_feedback_mends_it():
 
 
 @pytest.mark.parametrize("parts", [{"core": "gru", "optimiser": "nadam"}, {"encoder": "flax.linen:Dense"}])
+@pytest.mark.slow
 def test_swapped_parts_learn_a_task_of_several_episodes(parts):
     learner = A2C(task=HiddenDoor(), episodes=5000, feedback=True, **SMALL, **parts)
     assert scores(learner, trained(learner))["return_2"] > 0.95

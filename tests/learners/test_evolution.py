@@ -141,6 +141,7 @@ def test_a_member_may_hold_a_typed_key(tmp_path):
     assert (table["moved"] > 0).all()
 
 
+@pytest.mark.slow
 def test_populations_train_alike_on_the_real_kernel_and_on_xla(tmp_path):
     settings = {"hidden_size": 4, "population": 4, "mixed_episodes": 30, "generation_steps": 10}
     for kernel in "fused", "xla":

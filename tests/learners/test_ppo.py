@@ -56,12 +56,14 @@ def test_probe_tasks_get_their_true_values(name, bootstrap, expected):
     np.testing.assert_allclose(by_time, expected, atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_bandit_with_nothing_to_see_is_learned_alike_at_any_scale_of_rewards():
     for scale in 1.0, 1e-6, 1e6:
         learner = small(task("Blind", wage=scale), unroll=10)
         assert scores(learner, trained(learner))["episode_return"] / scale > 9.3  # chance is 5, the best 9.5
 
 
+@pytest.mark.slow
 def test_continuous_actions_find_their_targets_within_the_bounds():
     learner = small(task("Target"), core="none")
     state = trained(learner)
@@ -88,6 +90,7 @@ class Cued(Probe):
         return action == state.cue
 
 
+@pytest.mark.slow
 def test_a_solved_task_has_no_variance_to_explain_and_that_is_no_divergence():
     cued = GymnaxTask(environment=f"{__name__}:Cued", max_steps=1, bootstrap=False)
     learner = small(cued, core="none", entropy_weight=0.0)
@@ -95,6 +98,7 @@ def test_a_solved_task_has_no_variance_to_explain_and_that_is_no_divergence():
     assert found["episode_return"] == 1 and np.isnan(found["explained_variance"])
 
 
+@pytest.mark.slow
 def test_a_mask_is_obeyed_and_a_users_encoder_and_optimiser_train():
     learner = small(task("Masked"), 40, encoder=f"{__name__}:Pictures", optimiser="rmsprop")
     before, after = start(learner), trained(learner)
@@ -131,6 +135,7 @@ def test_the_first_minibatch_has_a_probability_ratio_of_1(core):
     assert state.diagnostics["entropy"] < 0.68  # a uniform policy would hide a wrong memory
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit_and_its_curves_have_the_diagnostics(tmp_path):
     settings = SMALL | {"environment": "probes:Blind", "total_steps": 200_000, "evaluate_every": 100}
     flags = [flag for key, value in settings.items() for flag in ("--set", f"{key}={value}")]

@@ -23,6 +23,7 @@ def guided(start):
     return train(GUIDED, start, GUIDED.steps)
 
 
+@pytest.mark.slow
 def test_a_guided_model_composes(guided):
     metrics = evaluate(GUIDED, guided)
     assert set(metrics) == {f"{name}_accuracy" for name in LEARNER.task.items()}

@@ -77,6 +77,7 @@ def test_a_resume_repeats_no_step_whatever_its_chunk(tmp_path, short, trained):
     assert_same(tmp_path, short)
 
 
+@pytest.mark.slow
 def test_a_rival_waits_for_claimed_runs_and_takes_over_when_their_owner_dies(tmp_path, long):
     owner = start("run", WALK, "--out", tmp_path, *LONG_FLAGS, "--chunk", 3, **OFTEN)
     wait_for(lambda: any(tmp_path.glob("checkpoints/*")), owner)
@@ -91,12 +92,14 @@ def test_a_rival_waits_for_claimed_runs_and_takes_over_when_their_owner_dies(tmp
     assert_same(tmp_path, long)
 
 
+@pytest.mark.slow
 def test_two_processes_given_the_same_work_do_it_once(tmp_path, long):
     for process in [start("run", WALK, "--out", tmp_path, *LONG_FLAGS, "--chunk", n) for n in (1, 2)]:
         finish(process)
     assert_same(tmp_path, long)
 
 
+@pytest.mark.slow
 def test_two_distributed_processes_each_take_a_share(tmp_path, short):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -40,6 +40,7 @@ def assert_identical(tmp_path_factory):
     return compare
 
 
+@pytest.mark.slow
 def test_three_concurrent_shards_with_unlike_chunks_and_threads(tmp_path, assert_identical):
     shards = [
         launch(tmp_path, "--shard=0/3", "--chunk=1"),
@@ -60,6 +61,7 @@ def test_a_killed_sweep(tmp_path, assert_identical):
     assert_identical(tmp_path)
 
 
+@pytest.mark.slow
 def test_without_a_compiler_auto_says_so_once_and_fused_is_an_error(tmp_path):
     env = {"CXX": os.devnull, "JAXCOMP_CACHE": str(tmp_path / "cache")}
     assert "No fused kernel" in finish(launch(tmp_path / "out", **env), code=2)[1]
@@ -69,6 +71,7 @@ def test_without_a_compiler_auto_says_so_once_and_fused_is_an_error(tmp_path):
     assert len(jaxcomp.load(tmp_path / "out")) == 1
 
 
+@pytest.mark.slow
 def test_a_killed_bandit_sweep_on_the_kernels_own_threads(tmp_path):
     settings = {"rule": "additive", "curriculum": True, "episodes": 6000, "evaluate_every": 1000}
     settings |= {"evaluation_episodes": 50, "hidden_size": 10}

@@ -219,6 +219,7 @@ def test_what_a_wrapper_hides_changes_no_gradient_even_through_the_bootstrap(nam
     jax.tree.map(np.testing.assert_array_equal, first, second)
 
 
+@pytest.mark.slow
 def test_a_sweep_trains_on_a_wrappers_state_and_rewards(named, tmp_path):
     (tmp_path / "stacked.toml").write_text('learner = "a2c"\ntask = "gymnax"\nseeds = 1')
     settings = {"episodes": 300, "hidden_size": 8, "learning_rate": 0.02}

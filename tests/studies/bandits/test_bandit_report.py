@@ -63,6 +63,7 @@ def test_tables_pick_the_right_runs_and_columns(monkeypatch, tmp_path):
     assert "64,000 episodes" in items[-1].caption
 
 
+@pytest.mark.slow
 def test_the_flax_baseline_learns():
     advance = bandit_plain.flax_vmap(
         A2C(task=Bandit(curriculum=False), hidden_size=16, learning_rate=3e-3), 2

@@ -45,6 +45,7 @@ def phases():
     return start, middle, train(LEARNER, middle, LEARNER.atomic_episodes)
 
 
+@pytest.mark.slow
 def test_atomic_tables_and_the_automaton_suffice_to_compose(phases):
     _, middle, end = (evaluate(LEARNER, state) for state in phases)
     assert middle["state_error"] < 0.02

@@ -44,6 +44,7 @@ def test_the_batched_fit_equals_a_loop_and_ignores_padding():
     assert heldout < scores.sum(0).max() - 0.1
 
 
+@pytest.mark.slow
 def test_fitting_recovers_each_generating_model_and_its_parameters(pool_zip):
     built_in = agents.built_in(BanditPool(functions=str(pool_zip)))
     names = ["gp", "rbf", "mean-tracker"]
@@ -107,6 +108,7 @@ def trained(tmp_path_factory, pool_zip):
     return out
 
 
+@pytest.mark.slow
 def test_a_networks_policy_is_the_mean_of_its_seeds_stepped_through_the_environment(trained, pool_zip):
     task = BanditPool(functions=str(pool_zip), curriculum=False)
     choices, rewards, expected = np.array([3, 0, 0, 5, 1]), np.zeros(5, np.float32), np.zeros((5, 6))
@@ -122,6 +124,7 @@ def test_a_networks_policy_is_the_mean_of_its_seeds_stepped_through_the_environm
     np.testing.assert_allclose(actual[0], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_agents_are_restored_after_their_functions_have_moved(trained, pool_zip, tmp_path):
     folder = shutil.copytree(trained / "people-meta-rl", tmp_path / "elsewhere")
     manifest = folder / "sweep.json"
@@ -144,6 +147,7 @@ def few_agents(monkeypatch):
     monkeypatch.setattr(agents, "BUILT_IN", {"random": agents.BUILT_IN["random"]})
 
 
+@pytest.mark.slow
 def test_fit_reads_sweeps_and_writes_its_tables(
     tmp_path, humans, participants, pool_zip, trained, few_agents
 ):
@@ -170,6 +174,7 @@ def test_fit_reads_sweeps_and_writes_its_tables(
         humans("fit", *folders, *folders, "--out", tmp_path)
 
 
+@pytest.mark.slow
 def test_the_section_with_and_without_data(tmp_path, participants, pool_zip, trained, few_agents):
     assert "--human-data" in section.section(trained, None).items[0]
     (tmp_path / pool_zip.name).write_bytes(pool_zip.read_bytes())

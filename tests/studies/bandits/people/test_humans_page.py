@@ -98,6 +98,7 @@ def stock(path):
 
 
 @pytest.mark.parametrize(("rule", "curriculum"), [("change-point", True), ("additive", False)])
+@pytest.mark.slow
 def test_a_whole_game_with_reloads_is_read_by_analyse(tmp_path, humans, site, page, rule, curriculum):
     page.goto(f"{site.as_uri()}?rule={rule}&curriculum={str(curriculum).lower()}")
     assert page.locator("input, textarea, select").count() == 0

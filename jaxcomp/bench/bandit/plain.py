@@ -64,7 +64,8 @@ def flax_vmap(learner: A2C, runs: int) -> Advance:
         change, moments = optimiser.update(gradient, moments, weights)
         return optax.apply_updates(weights, change), moments, keys[0, 1], reward
 
-    state = jax.jit(jax.vmap(init))(jax.random.split(jax.random.PRNGKey(0), runs))
+    # In turn, since a batch of orthogonal initialisers can deadlock in jaxlib's LAPACK calls.
+    state = jax.lax.map(init, jax.random.split(jax.random.PRNGKey(0), runs))
     train = jax.jit(
         lambda state, steps: jax.lax.fori_loop(0, steps, lambda _, state: jax.vmap(update)(state), state),
         donate_argnums=0,

@@ -86,6 +86,12 @@ def run(
     grid: Annotated[
         list[str] | None, Option(metavar="KEY=V1,V2", help="Run every seed with each value.")
     ] = None,
+    sample: Annotated[
+        list[str] | None, Option(metavar="KEY=LOW:HIGH[:log]", help="Search a traced setting at random.")
+    ] = None,
+    samples: Annotated[
+        int | None, Option(metavar="N", help="How many times to draw the sampled settings [default: 16].")
+    ] = None,
     kernel: Annotated[Literal["auto", "xla", "fused"], Option(help="How to train.")] = "auto",
     chunk: Annotated[
         int | None, Option(metavar="N", help="Runs to train at once [default: what fits].")
@@ -96,7 +102,9 @@ def run(
 ) -> None:
     """Run a sweep, or resume it."""
     axes = {key: [value.strip() for value in text.split(",")] for key, text in _pairs("--grid", grid).items()}
-    chosen = Experiment.read(experiment).override(seeds, _pairs("--set", settings), axes)
+    chosen = Experiment.read(experiment).override(
+        seeds, _pairs("--set", settings), axes, _pairs("--sample", sample), samples
+    )
     if not (share := re.fullmatch(r"(\d+)/(\d+)", shard)):
         raise UsageError(f"--shard takes I/N, such as 0/4, not '{shard}'.")
 

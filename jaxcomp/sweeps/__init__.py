@@ -22,6 +22,8 @@ def sweep(
     kernel: str = "auto",
     chunk: int | None = None,
     shard: tuple[int, int] = (0, 1),
+    sample: Mapping[str, Any] | None = None,
+    samples: int | None = None,
 ) -> pd.DataFrame:
     """Train the runs of an experiment that the folder `out` lacks, and return all its results.
 
@@ -34,6 +36,8 @@ def sweep(
         kernel: "auto", "xla" or "fused".
         chunk: How many runs to train at once. By default it follows the free memory.
         shard: `(i, n)` trains only the i-th of n equal shares, counting from 0.
+        sample: For a random search, the range of each traced key: `(low, high)` or `(low, high, "log")`.
+        samples: How many times to draw from the ranges. Asking for more later adds only the new ones.
     """
     from jaxcomp.sweeps.execute import execute
     from jaxcomp.sweeps.experiment import Experiment
@@ -41,6 +45,6 @@ def sweep(
     from jaxcomp.sweeps.results import load
 
     folder = local_path(out)
-    chosen = Experiment.read(experiment).override(seeds, settings, grid)
+    chosen = Experiment.read(experiment).override(seeds, settings, grid, sample, samples)
     execute(Job(chosen, folder, kernel, chunk, shard))
     return load(folder)

@@ -4,16 +4,18 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 from jaxcomp.errors import UsageError, unknown
+from jaxcomp.sweeps.sampling import Range, parse_range
 from jaxcomp.text import read_text
 
 MOST_RUNS = 10_000_000
 SEED_LIMIT = 2**32
+SAMPLES = 16
 SCALES = ("smoke", "laptop", "paper")
 _KEYS = {
     "description": str,
@@ -22,6 +24,8 @@ _KEYS = {
     "seeds": int | str,
     "settings": dict,
     "grid": dict,
+    "sample": dict,
+    "samples": int,
     "scale": dict,
 }
 
@@ -62,6 +66,8 @@ class Experiment:
     scales: dict[str, dict[str, Any]]
     source: str | None  # the folder of a user's file, where their modules are looked for
     layers: tuple[tuple[str, ...], ...] = ()  # the names that each file and override gave, in order
+    sampled: dict[str, Range] = field(default_factory=dict)
+    samples: int = SAMPLES
 
     @classmethod
     def read(cls, name: str | os.PathLike[str]) -> Self:
@@ -102,16 +108,23 @@ class Experiment:
             scales=table.get("scale", {}),
             source=source,
         )
-        return own.override(table.get("seeds"), table.get("settings"), table.get("grid"))
+        return own.override(*map(table.get, ("seeds", "settings", "grid", "sample", "samples")))
 
     def override(
         self,
         seeds: object = None,
         settings: Mapping[str, Any] | None = None,
         grid: Mapping[str, Iterable[Any]] | None = None,
+        sample: Mapping[str, Any] | None = None,
+        samples: int | None = None,
     ) -> Self:
-        """A setting takes its key out of the grid, and a grid takes its key out of the settings."""
-        for name, given, example in ("settings", settings, "0.01"), ("grid", grid, "[0.001, 0.01]"):
+        """A key is set, in the grid or sampled: whichever was given last."""
+        examples = (
+            ("settings", settings, "0.01"),
+            ("grid", grid, "[0.001, 0.01]"),
+            ("sample", sample, "(0, 1)"),
+        )
+        for name, given, example in examples:
             if given and not isinstance(given, Mapping):
                 raise UsageError(f'`{name}` must be one dict, such as {{"learning_rate": {example}}}.')
         settings, axes = _dotted(settings or {}), {}
@@ -121,12 +134,27 @@ class Experiment:
             axes[key] = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
             if not axes[key]:
                 raise UsageError(f"The grid of '{key}' needs a list of one or more values, not {values!r}.")
+        ranges = {key: parse_range(key, ends) for key, ends in _dotted(sample or {}).items()}
+        if twice := [key for key in ranges if key in settings or key in axes]:
+            raise UsageError(f"'{twice[0]}' is both sampled and given a value. Keep one of the two.")
+        layer = (*settings, *axes, *ranges)
+
+        def merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in (old | new).items() if key in new or key not in layer}
+
+        sampled = merged(self.sampled, ranges)
+        if samples is not None and not sampled:
+            raise UsageError("There is nothing to draw samples of. Add --sample KEY=LOW:HIGH.")
+        if samples is not None and not (isinstance(samples, Integral) and samples >= 1):
+            raise UsageError(f"A search cannot have {samples!r} samples. Give a whole number, 1 or more.")
         return replace(
             self,
             seeds=self.seeds if seeds is None else parse_seeds(seeds),
-            settings={key: value for key, value in {**self.settings, **settings}.items() if key not in axes},
-            grid={key: values for key, values in {**self.grid, **axes}.items() if key not in settings},
-            layers=(*self.layers, (*settings, *axes)),
+            settings=merged(self.settings, settings),
+            grid=merged(self.grid, axes),
+            layers=(*self.layers, layer),
+            sampled=sampled,
+            samples=self.samples if samples is None else int(samples),
         )
 
     def with_keys(self, key: Callable[[str], str]) -> Self:
@@ -142,6 +170,7 @@ class Experiment:
             self,
             settings={key(name): x for name, x in self.settings.items() if latest[key(name)] == name},
             grid={key(name): x for name, x in self.grid.items() if latest[key(name)] == name},
+            sampled={key(name): x for name, x in self.sampled.items() if latest[key(name)] == name},
             layers=(tuple(latest),),
         )
 

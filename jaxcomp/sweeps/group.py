@@ -18,6 +18,7 @@ from jaxcomp.sweeps.progress import say_once
 from jaxcomp.sweeps.schema import COLUMNS, Schema
 from jaxcomp.sweeps.state import size_in_bytes, state_shapes
 
+CHECKED_SAMPLES = 64
 CURVE_POINTS = 40
 MOST_CURVE_POINTS = 10_000
 LONGEST_FILE_NAME = 255
@@ -30,8 +31,15 @@ DEVICE_BYTES = 1 << 30
 class Group:
     def __init__(self, plan: Plan, index: int, schema: Schema) -> None:
         self.plan, self.index = plan, index
-        self.cells = [plan.values(index, cell) for cell in range(len(plan.cells))]
-        self.learners: list[Learner] = [schema.build(values) for values in self.cells]
+        self.cells = [plan.values(index, cell) for cell in range(len(plan.cells(index)))]
+        # Checks take milliseconds each. Of many samples, the first and the most extreme stand for all.
+        checked = set(range(CHECKED_SAMPLES if plan.sampled else len(self.cells)))
+        for key in [*plan.traced, *plan.sampled] if plan.sampled else []:
+            values = [cell[key] or 0 for cell in self.cells]
+            checked |= {values.index(min(values)), values.index(max(values))}
+        self.learners: list[Learner] = [
+            schema.build(values, check=cell in checked) for cell, values in enumerate(self.cells)
+        ]
         self.learner = self.learners[0]
 
     @cached_property
@@ -68,7 +76,7 @@ class Group:
 
     def _check_metrics(self) -> None:
         for name in self.metrics:
-            if name in (*COLUMNS, *self.plan.grid):
+            if name in (*COLUMNS, *self.plan.keys):
                 raise UsageError(f"The metric '{name}' has the name of another column. Rename it.")
             if len(curve_key(name)) > LONGEST_FILE_NAME:
                 raise UsageError(f"The name of the metric '{name}' is too long for a file. Shorten it.")

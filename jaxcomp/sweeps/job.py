@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,13 @@ from jaxcomp.sweeps.experiment import MOST_RUNS, Experiment
 from jaxcomp.sweeps.group import Group
 from jaxcomp.sweeps.plan import Plan
 from jaxcomp.sweeps.progress import say, say_once
+from jaxcomp.sweeps.sampling import Range
 from jaxcomp.sweeps.schema import Schema
 from jaxcomp.sweeps.store import Folder
 
 KERNELS = ("auto", "xla", "fused")
 MOST_CELLS = 100_000
+WHOLE_SWEEP = "evaluate_every", "keep_weights", "best_by"
 
 
 @dataclass(frozen=True)
@@ -74,43 +76,74 @@ class Job:
         with alone(folder):
             if not folder.manifest.exists():
                 folder.write_plan(plan)
-        stored = folder.plan()
-        if (stored.parts, stored.settings, stored.groups, stored.cells) != (
-            plan.parts,
-            plan.settings,
-            plan.groups,
-            plan.cells,
-        ):
-            raise UsageError(
-                f"Another command has just started a different sweep in {self.out}. Choose another."
-            )
+            stored = folder.plan()
+            shared = min(len(stored.samples), len(plan.samples))
+            if _numbering(stored, shared) != _numbering(plan, shared):
+                raise UsageError(
+                    f"Another command has just started a different sweep in {self.out}. Choose another."
+                )
+            if len(plan.samples) > shared:
+                folder.write_plan(plan)
         folder.request(self.experiment.seeds)
         return folder
+
+
+def _numbering(plan: Plan, requests: int) -> tuple:
+    """What decides which run has which number, as far as the first requests for samples."""
+    return plan.parts, plan.settings, [*plan.grid.items()], plan.sampled, plan.samples[:requests], plan.origin
 
 
 def _resolve(experiment: Experiment, schema: Schema) -> Plan:
     experiment = experiment.with_keys(schema.key)
     given = {key: schema.parse(key, value) for key, value in experiment.settings.items()}
-    grid = {key: [schema.parse(key, value) for value in values] for key, values in experiment.grid.items()}
-    for key, values in grid.items():
-        if key in ("evaluate_every", "keep_weights", "best_by"):
-            raise UsageError(f"'{key}' holds for the whole sweep. Set it once, outside the grid.")
-        if len(set(values)) < len(values):
-            raise UsageError(f"The grid of '{key}' repeats a value: {values}. Give each once.")
-        if schema.settings[key].kind is float and None in values:
-            raise UsageError(f"The grid of '{key}' takes only numbers. Run 'none' as a sweep of its own.")
-        if schema.settings[key].kind is float and not devices.numerics()["JAX_ENABLE_X64"]:
-            _warn_of_twins(key, values)
-    cells = math.prod(map(len, grid.values()))
+    grid = {key: parse_axis(schema, key, values) for key, values in experiment.grid.items()}
+    sampled = {key: _parse_range(schema, key, ends) for key, ends in experiment.sampled.items()}
+    samples = [experiment.samples] if sampled else []
+    cells = math.prod([*map(len, grid.values()), *samples])
     if cells > MOST_CELLS or cells * len(experiment.seeds) > MOST_RUNS:
         raise UsageError(
             f"{len(experiment.seeds):,} seeds in {cells:,} grid cells are too many. "
             f"The limits are {MOST_RUNS:,} runs and {MOST_CELLS:,} cells."
         )
-    settings = {key: value for key, value in (schema.defaults() | given).items() if key not in grid}
+    settings = {key: value for key, value in (schema.defaults() | given).items() if key not in grid | sampled}
     traced = [key for key in grid if schema.settings[key].traced]
     code, numerics = schema.modules.digests, devices.numerics()
-    return Plan(experiment.name, schema.parts, settings, grid, traced, experiment.source, code, numerics)
+    return Plan(
+        experiment.name,
+        schema.parts,
+        settings,
+        grid,
+        traced,
+        experiment.source,
+        code,
+        numerics,
+        sampled,
+        samples,
+    )
+
+
+def parse_axis(schema: Schema, key: str, given: list[Any]) -> list[Any]:
+    """The values of one key of a grid."""
+    values = [schema.parse(key, value) for value in given]
+    if key in (schema.keys[f"sweep.{name}"] for name in WHOLE_SWEEP):
+        raise UsageError(f"'{key}' holds for the whole sweep. Set it once, outside the grid.")
+    if len(set(values)) < len(values):
+        raise UsageError(f"The grid of '{key}' repeats a value: {values}. Give each once.")
+    if schema.settings[key].kind is float and None in values:
+        raise UsageError(f"The grid of '{key}' takes only numbers. Run 'none' as a sweep of its own.")
+    if schema.settings[key].kind is float and not devices.numerics()["JAX_ENABLE_X64"]:
+        _warn_of_twins(key, values)
+    return values
+
+
+def _parse_range(schema: Schema, key: str, ends: Range) -> Range:
+    setting = schema.settings[key]
+    if not setting.traced or setting.kind is bool:
+        cause = "true or false" if setting.traced else "static, so each value would compile anew"
+        raise UsageError(f"'{key}' cannot be sampled: it is {cause}. Use --grid for it.")
+    if "sample" in schema.settings:
+        raise UsageError("A random search has a column 'sample'. Rename your setting of that name.")
+    return Range(setting.parse(ends.low), setting.parse(ends.high), ends.log)
 
 
 def _warn_of_twins(key: str, values: list[float]) -> None:
@@ -126,7 +159,8 @@ def _agreed(folder: Folder, wanted: Plan, schema: Schema) -> Plan:
     def flat(plan: Plan) -> dict[str, Any]:
         # A setting that is newer than the folder counts as its default.
         grid = {key: sorted(values, key=str) for key, values in plan.grid.items()}
-        return schema.defaults() | plan.parts | plan.settings | grid
+        sampled = {key: str(ends) for key, ends in plan.sampled.items()}
+        return schema.defaults() | plan.parts | plan.settings | grid | sampled
 
     stored = folder.plan()
     there, here = flat(stored), flat(wanted)
@@ -140,4 +174,6 @@ def _agreed(folder: Folder, wanted: Plan, schema: Schema) -> Plan:
         )
     devices.check_numerics(stored.numerics, folder.path)
     schema.modules.compare(stored.code, folder.path, say)
+    if wanted.sampled and wanted.samples[-1] > stored.samples[-1]:
+        return replace(stored, samples=stored.samples + wanted.samples)
     return stored

@@ -15,6 +15,7 @@ def describe(experiment: Experiment) -> str:
     schema = Schema(experiment.parts, experiment.source)
     experiment = experiment.with_keys(schema.key)
     values = schema.defaults() | experiment.settings | experiment.grid
+    values |= {key: str(ends) for key, ends in experiment.sampled.items()}
     lines = [experiment.description]
     for role, cls in {**schema.classes, "sweep": SweepSettings}.items():
         lines += ["", f"[{role}] {schema.parts.get(role, '')}".rstrip()]

@@ -1,12 +1,16 @@
 """How a sweep's runs are numbered, and the arithmetic of sharing them out."""
 
+import hashlib
 import itertools
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jaxcomp.sweeps.sampling import Range
 
 
 class Span(NamedTuple):
@@ -73,7 +77,8 @@ class Plan:
 
     Each combination of the grid's static values is a *group*, with one compiled program. Each combination
     of its traced values is a *cell*. Within a group, run number `seed * len(cells) + cell` is that seed in
-    that cell, so more seeds never renumber a run.
+    that cell, so more seeds never renumber a run. In a random search, each cell is crossed with samples.
+    Samples that are asked for later form new groups, so they renumber nothing either.
     """
 
     experiment: str
@@ -84,6 +89,23 @@ class Plan:
     source: str | None
     code: dict[str, str]  # a digest of each of the user's modules
     numerics: dict[str, Any] = field(default_factory=dict)  # JAX's options that change results
+    sampled: dict[str, Range] = field(default_factory=dict)
+    samples: list[int] = field(default_factory=list)  # how many there were after each request for more
+    origin: dict[str, str] | None = None  # the `folder` and the `identity` of the sweep that this continues
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sampled", {key: Range(*ends) for key, ends in self.sampled.items()})
+
+    @property
+    def keys(self) -> list[str]:
+        """The columns that tell the runs of one seed apart."""
+        return [*self.grid, "sample", *self.sampled] if self.sampled else [*self.grid]
+
+    @property
+    def identity(self) -> str:
+        """A digest of what decides each run, wherever the folder lies and however far it has got."""
+        deciding = self.parts, self.settings, self.grid, self.sampled, self.origin and self.origin["identity"]
+        return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:16]
 
     def _combinations(self, traced: bool) -> list[dict[str, Any]]:
         axes = {key: values for key, values in self.grid.items() if (key in self.traced) == traced}
@@ -91,30 +113,60 @@ class Plan:
 
     @cached_property
     def groups(self) -> list[dict[str, Any]]:
-        return self._combinations(traced=False)
+        return self._combinations(traced=False) * len(self._cells)
 
     @cached_property
-    def cells(self) -> list[dict[str, Any]]:
-        return self._combinations(traced=True)
+    def _cells(self) -> list[list[dict[str, Any]]]:
+        """For each request for samples."""
+        cells = self._combinations(traced=True)
+        if not self.sampled:
+            return [cells]
+        return [
+            [self._draws(sample) | cell for sample in range(first, last) for cell in cells]
+            for first, last in itertools.pairwise([0, *self.samples])
+        ]
+
+    def _draws(self, sample: int) -> dict[str, Any]:
+        return {"sample": sample} | {key: ends.draw(key, sample) for key, ends in self.sampled.items()}
+
+    def cells(self, group: int) -> list[dict[str, Any]]:
+        return self._cells[group * len(self._cells) // len(self.groups)]
 
     def values(self, group: int, cell: int) -> dict[str, Any]:
-        return {**self.settings, **self.groups[group], **self.cells[cell]}
+        return {**self.settings, **self.groups[group], **self.cells(group)[cell]}
 
     def spans(self, seeds: range) -> list[Span]:
         """All runs of these seeds: one span for each group."""
-        width = len(self.cells)
-        return [Span(group, seeds.start * width, seeds.stop * width) for group in range(len(self.groups))]
+        widths = (len(self.cells(group)) for group in range(len(self.groups)))
+        return [Span(group, seeds.start * width, seeds.stop * width) for group, width in enumerate(widths)]
 
     def runs(self, span: Span) -> tuple[np.ndarray, np.ndarray]:
         """The seed and the cell of each run."""
-        return np.divmod(np.arange(span.start, span.stop), len(self.cells))
+        return np.divmod(np.arange(span.start, span.stop), len(self.cells(span.group)))
 
     def labels(self, span: Span) -> dict[str, list[Any]]:
-        """The grid's values for each run."""
-        runs = [self.groups[span.group] | self.cells[cell] for cell in self.runs(span)[1]]
-        return {key: [run[key] for run in runs] for key in self.grid}
+        """The value of each of `keys`, for each run."""
+        cells = self.cells(span.group)
+        runs = [self.groups[span.group] | cells[cell] for cell in self.runs(span)[1]]
+        return {key: [run[key] for run in runs] for key in self.keys}
+
+    def matching(self, values: Mapping[str, Any]) -> list[tuple[int, int]]:
+        """The group and the cell of each combination that agrees with `values` on the keys that both have."""
+
+        def agrees(own: Mapping[str, Any]) -> bool:
+            return all(values.get(key, value) == value for key, value in own.items())
+
+        groups = [group for group, static in enumerate(self.groups) if agrees(static)]
+        return [
+            (group, cell) for group in groups for cell, own in enumerate(self.cells(group)) if agrees(own)
+        ]
+
+    def run(self, group: int, cell: int, seed: int) -> Span:
+        number = seed * len(self.cells(group)) + cell
+        return Span(group, number, number + 1)
 
     def describe(self, span: Span) -> str:
-        first, last = span.start // len(self.cells), (span.stop - 1) // len(self.cells)
+        width = len(self.cells(span.group))
+        first, last = span.start // width, (span.stop - 1) // width
         seeds = f"seed {first}" if first == last else f"seeds {first}:{last + 1}"
         return ", ".join([seeds, *(f"{key}={value}" for key, value in self.groups[span.group].items())])

@@ -62,9 +62,9 @@ def _read(folder: Folder, kind: str, order: list[str]) -> pd.DataFrame:
         else:
             intact.append(table)
     if not intact:
-        return pd.DataFrame(columns=["seed", "status", *plan.grid, *order[1:]])
+        return pd.DataFrame(columns=["seed", "status", *plan.keys, *order[1:]])
     frame = pa.concat_tables(intact, promote_options="permissive").to_pandas()
-    return frame.sort_values([*plan.grid, *order], ignore_index=True)
+    return frame.sort_values([*plan.keys, *order], ignore_index=True)
 
 
 def damaged_files(folder: Folder, span: Span, weights: list[tuple[Span, Path]]) -> list[Path]:
@@ -79,7 +79,7 @@ def damaged_files(folder: Folder, span: Span, weights: list[tuple[Span, Path]]) 
 
 def summary(folder: str | os.PathLike[str]) -> pd.DataFrame:
     """For each grid cell: how many runs there are, how many diverged, and the means of the others."""
-    frame, keys = load(folder), list(Folder(folder).plan().grid)
+    frame, keys = load(folder), Folder(folder).plan().keys
     metrics = [column for column in frame if column not in ("seed", "status", *keys)]
     cells = frame.groupby(keys or (lambda row: 0), dropna=False)
     counts = cells["status"].agg(runs="size", diverged=lambda status: (status == "diverged").sum())

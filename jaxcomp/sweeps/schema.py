@@ -78,18 +78,19 @@ class Schema:
     def defaults(self) -> dict[str, Any]:
         return {key: setting.default for key, setting in self.settings.items()}
 
-    def build(self, values: Mapping[str, Any], role: str = "learner") -> Any:
+    def build(self, values: Mapping[str, Any], role: str = "learner", check: bool = True) -> Any:
         """The learner with these values by key, each part checked. Missing values are the defaults."""
         arguments = {}
         for field in dataclasses.fields(self.classes[role]):
             if "part" in field.metadata:
-                arguments[field.name] = self.build(values, field.name)
+                arguments[field.name] = self.build(values, field.name, check)
             elif (key := self.keys[f"{role}.{field.name}"]) in values:
                 arguments[field.name] = values[key]
         config = self.classes[role](**arguments)
-        with explained(config, "check"):
-            config.check()
-            config._verify()
+        if check:
+            with explained(config, "check"):
+                config.check()
+                config._verify()
         return config
 
 

@@ -20,6 +20,7 @@ from jaxcomp.sweeps.state import Arrays, MergedLeaves, keys, pick, size_in_bytes
 from jaxcomp.sweeps.store import Folder
 
 SEED = Setting("seed", int, 0, low=0, high=SEED_LIMIT - 1)
+SAMPLE = Setting("sample", int, 0, low=0)
 ELSEWHERE = "Run that seed again in another folder"
 Ranking = list[tuple[float, Span]]  # runs with their costs, the best first
 
@@ -76,13 +77,14 @@ def restore(folder: str | os.PathLike[str], /, seed: int, **cell: Any) -> Any:
     plan = store.plan()
     devices.check_numerics(plan.numerics, store.path)
     schema = Schema(plan.parts, plan.source)
+    sample = {"sample": SAMPLE.parse(cell.pop("sample"))} if plan.sampled and "sample" in cell else {}
     cell = {schema.key(name): value for name, value in cell.items()}
     given = {key: schema.parse(key, value) for key, value in cell.items()}
-    moved = {key: given.pop(key) for key in cell if schema.settings[key].is_location and key not in plan.grid}
-    run = _find_run(plan, seed, given, schema.defaults())
+    moved = {key: given.pop(key) for key in cell if schema.settings[key].is_location and key not in plan.keys}
+    run = _find_run(plan, seed, given | sample, schema.defaults())
     if not any(span.contains(run) for span in store.spans("results")):
         raise UsageError(f"{store.path} has no finished run with {plan.describe(run)}. See `jaxcomp status`.")
-    values = plan.values(run.group, run.start % len(plan.cells))
+    values = plan.values(run.group, plan.runs(run)[1][0])
     learner = schema.build(values | moved)
     schema.modules.compare(plan.code, store.path, say_once)
     like = initial_weights(learner, stream_seeds(values, seed))
@@ -127,15 +129,19 @@ def _read(folder: Folder, plan: Plan, run: Span, like: Any) -> Arrays:
 
 
 def _find_run(plan: Plan, seed: int, given: dict[str, Any], defaults: dict[str, Any]) -> Span:
+    drawn = {key: value for key, value in given.items() if key in plan.keys and key not in plan.grid}
     for key, value in given.items():
-        if value not in (values := plan.grid.get(key, [plan.settings.get(key, defaults[key])])):
+        values = plan.grid.get(key, [plan.settings.get(key, defaults.get(key))])
+        if key not in drawn and value not in values:
             raise UsageError(f"{value!r} is no value of {key} in this sweep. Choose from: {values}.")
-    cell = {key: values[0] for key, values in plan.grid.items() if len(values) == 1} | given
-    if missing := [key for key in plan.grid if key not in cell]:
+    if missing := [key for key, values in plan.grid.items() if key not in given and len(values) > 1]:
         raise UsageError(f"Say which run you mean, as in {_keyword(missing[0], plan.grid[missing[0]][0])}.")
-    group = plan.groups.index({key: cell[key] for key in plan.groups[0]})
-    number = seed * len(plan.cells) + plan.cells.index({key: cell[key] for key in plan.cells[0]})
-    return Span(group, number, number + 1)
+    found = plan.matching(given)
+    if not found:
+        raise UsageError(f"No sample of this sweep has {drawn}. The results list them.")
+    if len(found) > 1:
+        raise UsageError("Say which run you mean, as in sample=0.")
+    return plan.run(*found[0], seed)
 
 
 def _keyword(key: str, value: Any) -> str:

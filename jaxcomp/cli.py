@@ -1,6 +1,7 @@
 """The command line: argument parsing only. Commands import what they need, so `--help` is quick."""
 
 import io
+import os
 import re
 import sys
 from importlib import metadata
@@ -25,6 +26,7 @@ app.add_typer(humans, name="humans")
 
 Sweep = Annotated[Path, Argument(metavar="DIR", help="A sweep's folder.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write. The same command again resumes it.")]
+Kernel = Annotated[Literal["auto", "xla", "fused"], Option(help="How to train.")]
 Slurm = Annotated[
     list[str] | None,
     Option(metavar="KEY=VALUE", help="Submit a job array: jobs=N, time=MINUTES, or any sbatch option."),
@@ -35,6 +37,15 @@ def _version(asked: bool) -> None:
     if asked:
         print(metadata.version("jaxcomp"))
         raise typer.Exit
+
+
+def _device(choice: str) -> str:
+    if choice == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"  # or JAX would take a card's memory as it starts
+    return choice
+
+
+Device = Annotated[Literal["auto", "cpu", "gpu", "tpu"], Option(callback=_device, help="Where to compute.")]
 
 
 @app.callback()
@@ -92,7 +103,8 @@ def run(
     samples: Annotated[
         int | None, Option(metavar="N", help="How many times to draw the sampled settings [default: 16].")
     ] = None,
-    kernel: Annotated[Literal["auto", "xla", "fused"], Option(help="How to train.")] = "auto",
+    kernel: Kernel = "auto",
+    device: Device = "auto",
     chunk: Annotated[
         int | None, Option(metavar="N", help="Runs to train at once [default: what fits].")
     ] = None,
@@ -114,7 +126,7 @@ def run(
     from jaxcomp.sweeps.job import Job
     from jaxcomp.sweeps.results import summary
 
-    job = Job(chosen, out, kernel, chunk, (int(share[1]), int(share[2])))
+    job = Job(chosen, out, kernel, chunk, (int(share[1]), int(share[2])), device)
     if dry_run:
         print(forecast(job))
     elif slurm:
@@ -165,12 +177,14 @@ def reproduce(
         Literal["smoke", "laptop", "paper"], Option(help="How many runs, and how long.")
     ] = "laptop",
     human_data: Annotated[Path | None, Option(metavar="DIR", help="Add the analysis of people.")] = None,
+    kernel: Kernel = "auto",
+    device: Device = "auto",
     slurm: Slurm = None,
 ) -> None:
     """Run the experiments of all the studies, and report on their claims."""
     from jaxcomp.studies.reproduce import reproduce
 
-    if page := reproduce(out, scale, human_data, _pairs("--slurm", slurm)):
+    if page := reproduce(out, scale, human_data, _pairs("--slurm", slurm), kernel, device):
         print(page)
 
 

@@ -1,6 +1,7 @@
 """Every experiment at one scale, and then the report on them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from jaxcomp.paths import check_writable, local_path
@@ -11,10 +12,10 @@ from jaxcomp.studies.classics import section as classics
 from jaxcomp.studies.lookup import beyond
 from jaxcomp.studies.lookup import section as lookup
 from jaxcomp.studies.lookup.runs import extremes
-from jaxcomp.sweeps import slurm
+from jaxcomp.sweeps import devices, slurm
 from jaxcomp.sweeps.execute import execute
 from jaxcomp.sweeps.experiment import Experiment, built_in
-from jaxcomp.sweeps.forecast import forecast
+from jaxcomp.sweeps.forecast import forecast, on_fastest_device
 from jaxcomp.sweeps.job import Job
 from jaxcomp.sweeps.progress import duration, say
 from jaxcomp.sweeps.results import load
@@ -47,33 +48,48 @@ def jobs(out: Path, scale: str, human_data: Path | None) -> list[Job]:
     return found
 
 
+def _with_choices(job: Job, kernel: str, device: str) -> Job:
+    """Only the lookup network has a fused kernel on every machine, so only it can be held to one."""
+    has_kernel = job.experiment.parts["learner"] == "supervised"
+    return replace(job, kernel="auto" if kernel == "fused" and not has_kernel else kernel, device=device)
+
+
 def _ready(job: Job, planned: list[Job]) -> Job | None:
     """The job as it will run. Reruns take their search's best and worst seed, so they wait for its end."""
     if job.experiment.name not in RERUNS:
         return job
     # Reruns that have begun keep their seeds, even if the search has been widened since.
     if not (folder := Folder(job.out)).is_new():
-        return Job(job.experiment.override(grid=folder.plan().grid), job.out)
+        return replace(job, experiment=job.experiment.override(grid=folder.plan().grid))
     search = next(other for other in planned if other.experiment.name == RERUNS[job.experiment.name])
     if not search.is_done():
         return None
-    return Job(job.experiment.override(grid={"init_seed": extremes(load(search.out))}), job.out)
+    return replace(job, experiment=job.experiment.override(grid={"init_seed": extremes(load(search.out))}))
 
 
-def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[str, str]) -> Path | None:
+def reproduce(
+    out: Path,
+    scale: str,
+    human_data: Path | None,
+    cluster: Mapping[str, str],
+    kernel: str = "auto",
+    device: str = "auto",
+) -> Path | None:
     """Return the report's path, or None if jobs went to Slurm and the report must wait for them."""
     if human_data:
         people.check(human_data)
     if cluster:
         slurm.check(cluster)
+    else:
+        devices.find(device)
     out = local_path(out)
     check_writable(out)
     say(ABOUT[scale])
-    planned = jobs(out, scale, human_data)
+    planned = [_with_choices(job, kernel, device) for job in jobs(out, scale, human_data)]
     ready = [_ready(job, planned) for job in planned]
     unfinished = [job for job in ready if job and not job.is_done()]
     waiting = [job for job, now in zip(planned, ready, strict=True) if not now]
-    if scale == "paper" and unfinished:
+    if scale == "paper" and unfinished and not cluster:  # a login node's speed says nothing
         _announce_time(unfinished + waiting)
     if cluster and unfinished:
         for job in waiting:
@@ -84,7 +100,7 @@ def reproduce(out: Path, scale: str, human_data: Path | None, cluster: Mapping[s
         return None
     for index, job in enumerate(planned, 1):
         say(f"[{index}/{len(planned)}] {job.experiment.name}: {job.experiment.description}")
-        execute(_ready(job, planned) or job)
+        execute(on_fastest_device(_ready(job, planned) or job))
     say("Writing the report.")
     sections = [
         classics.section(out),
@@ -102,7 +118,7 @@ def _announce_time(unfinished: list[Job]) -> None:
     say("Compiling each experiment and timing its start, for an estimate. This takes some minutes.")
     total = 0.0
     for job in unfinished:
-        cost = forecast(job)
+        cost = forecast(on_fastest_device(job))
         total += cost.seconds
         say(f"  {job.experiment.name}: {cost.left:,} runs, about {duration(cost.seconds)}")
     say(f"In all about {duration(total)} on this machine. Stop at any time; the same command resumes.")

@@ -22,6 +22,7 @@ def sweep(
     kernel: str = "auto",
     chunk: int | None = None,
     shard: tuple[int, int] = (0, 1),
+    device: str = "auto",
     sample: Mapping[str, Any] | None = None,
     samples: int | None = None,
 ) -> pd.DataFrame:
@@ -36,6 +37,7 @@ def sweep(
         kernel: "auto", "xla" or "fused".
         chunk: How many runs to train at once. By default it follows the free memory.
         shard: `(i, n)` trains only the i-th of n equal shares, counting from 0.
+        device: "auto", "cpu", "gpu" or "tpu".
         sample: For a random search, the range of each traced key: `(low, high)` or `(low, high, "log")`.
         samples: How many times to draw from the ranges. Asking for more later adds only the new ones.
     """
@@ -46,5 +48,5 @@ def sweep(
 
     folder = local_path(out)
     chosen = Experiment.read(experiment).override(seeds, settings, grid, sample, samples)
-    execute(Job(chosen, folder, kernel, chunk, shard))
+    execute(Job(chosen, folder, kernel, chunk, shard, device))
     return load(folder)

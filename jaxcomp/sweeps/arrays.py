@@ -1,5 +1,6 @@
 """Named NumPy arrays as sealed Orbax folders that any machine can open."""
 
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ from jaxcomp.paths import plain_alias
 from jaxcomp.sweeps import digests
 from jaxcomp.sweeps.state import Arrays
 from jaxcomp.sweeps.store import Folder
+
+_SAVING = threading.Lock()  # groups that train side by side share one checkpointer
 
 
 def _checkpointer() -> Any:
@@ -18,7 +21,7 @@ def _checkpointer() -> Any:
 def save(folder: Folder, path: Path, arrays: Arrays) -> None:
     """Orbax refuses empty arrays, so they are left out. If all are, nothing is written."""
     if filled := {name: array for name, array in arrays.items() if array.size}:
-        with folder.writing(path) as temporary, plain_alias(temporary) as alias:
+        with _SAVING, folder.writing(path) as temporary, plain_alias(temporary) as alias:
             _checkpointer().save(alias, filled)
             digests.seal_folder(temporary)
 

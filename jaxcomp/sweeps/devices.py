@@ -4,8 +4,8 @@ import math
 import os
 import platform
 import resource
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import distributions
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,10 @@ import psutil
 
 from jaxcomp.cache import cache_folder
 from jaxcomp.errors import UsageError
+
+DEVICES = ("auto", "cpu", "gpu", "tpu")
+SLURM_GPUS = "SLURM_JOB_GPUS", "SLURM_STEP_GPUS"
+_EXTRAS = {"gpu": "`cuda` extra (make install CUDA=1)", "tpu": "`tpu` extra"}
 
 
 def cores() -> int:
@@ -40,12 +44,43 @@ def configure() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def free_bytes(devices: list[Any]) -> int:
+def find(choice: str) -> list[Any]:
+    """This process's devices of one kind. For "auto", those that JAX prefers."""
+    configure()
+    # JAX falls back to the CPU if its plugin is missing or broken, and the job would hold an idle card.
+    given = (
+        choice == "auto" and any(map(os.environ.get, SLURM_GPUS)) and not jax.config.values["jax_platforms"]
+    )
+    choice = "gpu" if given else choice
+    try:
+        return jax.local_devices(backend=None if choice == "auto" else choice)
+    except (RuntimeError, AssertionError) as error:  # the second, if JAX_PLATFORMS names only absent ones
+        wanted = "a device" if choice == "auto" else f"a {choice.upper()}"
+        who = "This Slurm job was given" if given else "This job must use"
+        cause = str(error).partition("\n")[0].rstrip(".")
+        fix = f"the driver and jaxcomp's {_EXTRAS[choice]}, and " if choice in _EXTRAS else ""
+        raise UsageError(
+            f"{who} {wanted}, and JAX finds none ({cause}). Check {fix}$JAX_PLATFORMS, or change --device."
+        ) from None
+
+
+def describe(local: Sequence[Any]) -> str:
+    if local[0].platform != "cpu":
+        return f"{len(local)} × {local[0].device_kind} ({local[0].platform.upper()})"
+    if len(local) < cores():
+        return (
+            f"{len(local)} CPU {'device' if len(local) == 1 else 'devices'} for {cores()} cores "
+            f"(JAX was started so; to use them all, set JAX_NUM_CPU_DEVICES={cores()} before it starts)"
+        )
+    return "1 CPU core" if cores() == 1 else f"{cores()} CPU cores"
+
+
+def free_bytes(devices: Sequence[Any]) -> int:
     """What the fullest device can still hold. CPU devices share the host's memory."""
     stats = [device.memory_stats() for device in devices]
     if all(each and "bytes_limit" in each for each in stats):
         return min(each["bytes_limit"] - each["bytes_in_use"] for each in stats)
-    return free_host_bytes() // len(devices)
+    return host_bytes_each(devices)
 
 
 def total_bytes(device: Any) -> int:
@@ -60,6 +95,11 @@ def total_bytes(device: Any) -> int:
 
 def free_host_bytes() -> int:
     return int(min(psutil.virtual_memory().available, _job_limit() - psutil.Process().memory_info().rss))
+
+
+def host_bytes_each(devices: Sequence[Any]) -> int:
+    """One device's share of the host's free memory. Other groups may be using the rest of its kind."""
+    return free_host_bytes() // devices[0].client.local_device_count()
 
 
 def _job_limit() -> float:
@@ -90,6 +130,16 @@ def numerics() -> dict[str, Any]:
     return {name.upper(): jax.config.values[name] for name in options if name in jax.config.values}
 
 
+@contextmanager
+def using(options: Mapping[str, Any]) -> Iterator[None]:
+    """Give this thread another's `numerics`, which a user may have set for that thread alone."""
+    with ExitStack() as stack:
+        for name, now in numerics().items():
+            if options[name] != now:
+                stack.enter_context(getattr(jax, name.lower().removeprefix("jax_"))(options[name]))
+        yield
+
+
 def check_numerics(recorded: Mapping[str, Any], folder: Path) -> None:
     for name, now in numerics().items():
         if recorded.get(name, now) != now:
@@ -99,11 +149,10 @@ def check_numerics(recorded: Mapping[str, Any], folder: Path) -> None:
             )
 
 
-def provenance() -> dict[str, Any]:
+def provenance(device: Any) -> dict[str, Any]:
     packages = ("jaxcomp", "jax", "jaxlib", "flax", "optax", "gymnax", "tinygp", "orbax-checkpoint", "numpy")
     # A checkout can run without being installed.
     versions = {name: found.version for name in packages for found in islice(distributions(name=name), 1)}
-    device = jax.local_devices()[0]
     return {
         "versions": {"python": platform.python_version(), **versions},
         "system": f"{platform.system()} {platform.machine()}",

@@ -1,9 +1,11 @@
 """One learner's `init`, `train` and `evaluate`, compiled for a chunk of runs across devices."""
 
 import math
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from contextlib import nullcontext
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +15,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcomp.protocol import Kernel, Learner, State, has_nan
 from jaxcomp.sweeps.state import Arrays, flatten, keys, state_shapes, unflatten
+
+# jaxlib's batched LAPACK calls wait for XLA's threads, and CPU devices can take up all of them.
+_ONE_LAPACK_PROGRAM = threading.Lock()
 
 
 class Batch(NamedTuple):
@@ -50,6 +55,8 @@ class Engine:
         self.sharding = NamedSharding(Mesh(np.array(self.devices), ("runs",)), PartitionSpec("runs"))
         self.like = state_shapes(learner)
         self.shapes = jax.eval_shape(flatten, self.like)
+        on_cpu = self.devices[0].platform == "cpu"
+        self._calls_lapack = cache(lambda program: on_cpu and '"lapack_' in program.as_text())
 
     def place(
         self, learners: Sequence[Learner], cells: np.ndarray, init_seeds: np.ndarray, order_seeds: np.ndarray
@@ -72,22 +79,27 @@ class Engine:
     def init(self, batch: Batch) -> Arrays:
         if self._could_deadlock(self._init):  # as by Flax's orthogonal initialiser
             arguments = jax.device_put((batch.learners, batch.seeds), self.devices[0])
-            return jax.device_put(self._init_in_turn(*arguments), self.sharding)
-        return self._init(batch.learners, batch.seeds)
+            with _ONE_LAPACK_PROGRAM:
+                return jax.block_until_ready(jax.device_put(self._init_in_turn(*arguments), self.sharding))
+        return self._call(self._init, batch)
 
     def train(self, batch: Batch, state: Arrays, steps: int) -> Arrays:
         """Advance every run and wait for it. `state` is donated."""
         counts = np.zeros(self.size, np.int32)
         counts[batch.slots] = steps
         counts = jax.device_put(counts, self.sharding)
-        return jax.block_until_ready(self._train(batch.learners, batch.seeds, state, counts))
+        return self._call(self._train, batch, state, counts)
 
     def evaluate(self, batch: Batch, state: Arrays) -> dict[str, np.ndarray]:
         """Each run's metrics. Those of a run whose weights hold a NaN are all NaN."""
-        return self.fetch(self._evaluate(batch.learners, batch.seeds, state), batch)
+        return self.fetch(self._call(self._evaluate, batch, state), batch)
 
     def weights(self, batch: Batch, state: Arrays) -> Arrays:
-        return self.fetch(self._weights(batch.learners, batch.seeds, state), batch)
+        return self.fetch(self._call(self._weights, batch, state), batch)
+
+    def _call(self, program: Any, batch: Batch, *args: Any) -> Any:
+        with _ONE_LAPACK_PROGRAM if self._calls_lapack(program) else nullcontext():
+            return jax.block_until_ready(program(batch.learners, batch.seeds, *args))
 
     def needs(self) -> dict[str, int]:
         """Compile, and return the bytes that each of the learner's methods takes on each device."""
@@ -106,8 +118,7 @@ class Engine:
         return self._could_deadlock(self._train) or self._could_deadlock(self._evaluate)
 
     def _could_deadlock(self, program: Any) -> bool:
-        """jaxlib's batched LAPACK calls wait for XLA's threads, and CPU devices can take up all of them."""
-        return len(self.devices) > 1 and self.devices[0].platform == "cpu" and '"lapack_' in program.as_text()
+        return len(self.devices) > 1 and self._calls_lapack(program)
 
     @cached_property
     def _init(self) -> Any:

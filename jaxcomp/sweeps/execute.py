@@ -5,13 +5,15 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import lru_cache
+from functools import cache
+from typing import Any
 
 import jax
 
-from jaxcomp.sweeps import checkpoints
+from jaxcomp.sweeps import checkpoints, devices, hosts, lanes
 from jaxcomp.sweeps.claims import Claims
 from jaxcomp.sweeps.engine import Engine
+from jaxcomp.sweeps.group import Group
 from jaxcomp.sweeps.job import Job
 from jaxcomp.sweeps.plan import Plan, Span, union
 from jaxcomp.sweeps.progress import Progress, say
@@ -24,48 +26,77 @@ from jaxcomp.sweeps.worker import POLL_SECONDS, Worker
 def execute(job: Job, stop: threading.Event | None = None) -> None:
     """Train what the job's folder lacks. Setting `stop`, Ctrl-C and SIGTERM each save the work and end it."""
     stop = stop or threading.Event()
+    local = devices.find(job.device)
     plan, groups = job.prepare()
     if job.kernel == "fused":
         for group in groups:
-            group.kernel(job.kernel)  # refuses before anything is written
+            group.kernel(job.kernel, local[0].platform)  # refuses before anything is written
     shard = [span.shard(*job.shard) for span in plan.spans(job.experiment.seeds)]
     shares = [span.shard(jax.process_index(), jax.process_count()) for span in shard]
+    order, free = schedule(groups, shares, local)
+    announce = cache(say)
 
-    @lru_cache(maxsize=1)
-    def engine(index: int) -> Engine:
-        return groups[index].engine(shares[index].size, groups[index].kernel(job.kernel), job.chunk)
+    def make_engine(index: int, lane: lanes.Lane) -> Engine:
+        kernel = groups[index].kernel(job.kernel, local[0].platform)
+        announce(
+            f"{plan.experiment}: on {devices.describe(local)}, with {'the fused kernel' if kernel else 'XLA'}"
+        )
+        return groups[index].engine(shares[index].size, kernel, job.chunk, lane)
 
-    if Folder(job.out).is_new():
+    ready = {}
+    if Folder(job.out).is_new() and order:
         # A run that cannot fit is refused before the folder is tied to its settings. Compiling every group
         # would take long, so the one with the largest state stands for the rest.
-        largest = max(groups, key=lambda group: group.state_bytes)
-        if shares[largest.index].size:
-            engine(largest.index)
+        largest = max(order, key=lambda index: groups[index].state_bytes)
+        order.sort(key=lambda index: index != largest)
+        ready[largest, free[0]] = make_engine(largest, free[0])
     folder = job.open(plan)
+    hosts.check_shared(folder)
     for share in shares:
         _repair(folder, plan, share)
-    steps = [group.learner.steps for group in groups]
-    total = sum(share.size * steps[share.group] for share in shares)
+    total = sum(share.size * groups[share.group].learner.steps for share in shares)
     progress = Progress(plan.experiment, sum(share.size for share in shares), total)
-
-    def recount() -> None:
-        finished = union(folder.spans("results"))
-        done = [share.size - sum(gap.size for gap in share.without(finished)) for share in shares]
-        progress.reached(sum(done), sum(runs * length for runs, length in zip(done, steps, strict=True)))
-
     keeper = Keeper(folder, plan)
+
+    def recount(indices: list[int]) -> None:
+        finished = union(folder.spans("results"))
+        for index in indices:
+            done = shares[index].size - sum(gap.size for gap in shares[index].without(finished))
+            progress.reached(index, done, done * groups[index].learner.steps)
+
+    def work(index: int, lane: lanes.Lane) -> None:
+        if _left(folder, shares[index]):
+            engine = ready.pop((index, lane), None) or make_engine(index, lane)
+            worker = Worker(folder, groups[index], engine, keeper, progress, stop)
+            worker.work(shares[index], lambda: recount([index]))
+
     with _stop_on_signals(stop), progress:
-        recount()
-        for group, share in zip(groups, shares, strict=True):
-            if _left(folder, share) and not stop.is_set():
-                Worker(folder, group, engine(group.index), keeper, progress, stop).work(share, recount)
+        recount(order)
+        lanes.side_by_side(work, order, free, stop)
         if stop.is_set():
             return
-        recount()
+        recount(order)
         # Processes of one distributed program must leave together, or JAX's shutdown times out.
         while jax.process_count() > 1 and any(_left(folder, span) for span in shard) and not stop.is_set():
             time.sleep(POLL_SECONDS)
         keeper.prune()
+
+
+def schedule(groups: list[Group], shares: list[Span], local: list[Any]) -> tuple[list[int], list[lanes.Lane]]:
+    """The groups that have runs, in the order to start them, and the lanes that they share.
+
+    Finished runs count too, so that a resume computes in the same batches as the command before it.
+    """
+    order = [share.group for share in shares if share.size]
+    if len(order) < 2 or len(local) < 2:
+        return order, [tuple(local)]
+    costs = {
+        index: max(groups[index].learner.steps, 1) * max(groups[index].state_bytes, 1) for index in order
+    }
+    free = lanes.divide(local, [shares[index].size for index in order], list(costs.values()))
+    if len(free) > 1:
+        order.sort(key=lambda index: -costs[index] * shares[index].size)
+    return order, free
 
 
 def _left(folder: Folder, share: Span) -> int:

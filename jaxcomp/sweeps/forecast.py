@@ -2,16 +2,21 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 from rich.filesize import decimal
 
+from jaxcomp.errors import UsageError
+from jaxcomp.sweeps import devices
+from jaxcomp.sweeps.execute import schedule
 from jaxcomp.sweeps.experiment import MOST_RUNS
 from jaxcomp.sweeps.group import Group
 from jaxcomp.sweeps.job import Job
+from jaxcomp.sweeps.lanes import Lane, makespan
 from jaxcomp.sweeps.plan import Span
-from jaxcomp.sweeps.progress import duration
+from jaxcomp.sweeps.progress import duration, say
 from jaxcomp.sweeps.state import any_state, size_in_bytes
 from jaxcomp.sweeps.store import Folder
 from jaxcomp.sweeps.worker import Pace
@@ -36,25 +41,45 @@ class Forecast(NamedTuple):
 
 
 def forecast(job: Job) -> Forecast:
+    local = devices.find(job.device)
     plan, groups = job.prepare()
     done = Folder(job.out).spans("results")
     shares = [span.shard(*job.shard) for span in plan.spans(job.experiment.seeds)]
+    _, lanes = schedule(groups, shares, local)
     keep = plan.settings["keep_weights"]
     kept: int = {"all": MOST_RUNS, "none": 0}.get(keep, keep)
     runs = left = memory = checkpoint = disk = 0
-    seconds = 0.0
+    seconds = []
     for group, share in zip(groups, shares, strict=True):
         missing = sum(gap.size for gap in share.without(done))
         runs, left = runs + share.size, left + missing
         if missing:
-            cost = _trial(job, group, share)
-            seconds += cost.seconds * missing
+            cost = _trial(job, group, share, lanes[0])
+            seconds.append(cost.seconds * missing)
             memory, checkpoint = max(memory, cost.memory), max(checkpoint, cost.checkpoint)
             weights = min(kept, missing)
             kept -= weights
             disk += weights * cost.weights + missing * (len(group.points) + 1) * 4 * (len(group.metrics) + 1)
     # A new checkpoint is whole before the last one goes.
-    return Forecast(runs, left, seconds, memory, disk + 2 * checkpoint)
+    return Forecast(runs, left, makespan(seconds, len(lanes)), memory, disk + 2 * checkpoint)
+
+
+def on_fastest_device(job: Job) -> Job:
+    """Under "auto", the job on the accelerator or on the CPU, whichever a trial says ends it sooner."""
+    platform = devices.find(job.device)[0].platform
+    if job.device != "auto" or platform == "cpu" or job.is_done():
+        return job
+    seconds, refusals = {}, []
+    for device in platform, "cpu":
+        try:
+            seconds[device] = forecast(replace(job, device=device)).seconds
+        except UsageError as refusal:  # such as a fused kernel that only the other has
+            refusals.append(refusal)
+    if not seconds:
+        raise refusals[0]
+    times = " and ".join(f"{duration(each)} on the {device.upper()}" for device, each in seconds.items())
+    say(f"{job.experiment.name}: by a short trial, about {times}")
+    return replace(job, device=min(seconds, key=seconds.__getitem__))
 
 
 class _Cost(NamedTuple):
@@ -64,8 +89,8 @@ class _Cost(NamedTuple):
     checkpoint: int
 
 
-def _trial(job: Job, group: Group, share: Span) -> _Cost:
-    engine = group.engine(share.size, group.kernel(job.kernel), job.chunk)
+def _trial(job: Job, group: Group, share: Span, lane: Lane) -> _Cost:
+    engine = group.engine(share.size, group.kernel(job.kernel, lane[0].platform), job.chunk, lane)
     memory = max(engine.needs().values())
     batch = group.batch(engine, next(share.cut(engine.runs)))
     state, starting = _timed(lambda: jax.block_until_ready(engine.init(batch)))

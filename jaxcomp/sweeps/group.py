@@ -1,10 +1,10 @@
 """The runs of a sweep that share one compiled program: their learner, kernel and chunk size."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 from rich.filesize import decimal
 
@@ -85,12 +85,12 @@ class Group:
             error = unknown("metric", best_by, self.metrics)
             raise UsageError(f"Ranking runs needs a metric in 'best_by'. {error}")
 
-    def kernel(self, choice: str) -> Kernel | None:
+    def kernel(self, choice: str, platform: str) -> Kernel | None:
         """The fused kernel, or None for XLA."""
         if choice == "xla" or (choice == "auto" and type(self.learner).fused is Learner.fused):
             return None
         try:
-            return self.learner.fused(jax.local_devices()[0].platform, choice == "fused")
+            return self.learner.fused(platform, choice == "fused")
         except KernelUnavailable as error:
             reason = str(error).rstrip(".")
             if choice == "fused":
@@ -98,9 +98,8 @@ class Group:
             say_once(f"Using XLA: {reason}.")
             return None
 
-    def engine(self, runs: int, kernel: Kernel | None, chunk: int | None) -> Engine:
+    def engine(self, runs: int, kernel: Kernel | None, chunk: int | None, local: Sequence[Any]) -> Engine:
         """Programs for `chunk` runs at once, or else for the most of `runs` that fit in memory."""
-        local = jax.local_devices()
         engine = self._fit(runs, kernel, chunk, local)
         if engine.could_deadlock():
             say_once("Using one CPU device, since the learner calls LAPACK. For more cores, start shards.")
@@ -117,13 +116,19 @@ class Group:
                     f"limit of this device is {decimal(limit)}. Lower the sizes that it depends on."
                 )
 
-    def _fit(self, runs: int, kernel: Kernel | None, chunk: int | None, local: list[Any]) -> Engine:
+    def _fit(self, runs: int, kernel: Kernel | None, chunk: int | None, local: Sequence[Any]) -> Engine:
         if chunk:
             return Engine(self.learner, min(chunk, runs), kernel, local)
         free = devices.free_bytes(local) * 0.8
         state = max(self.state_bytes, 1)
         # The host holds a chunk's state up to four times over while it is being saved.
-        most = min(free / 2, devices.free_host_bytes() / 4 / len(local), DEVICE_BYTES) / state
+        most, on_host = min(free / 2, DEVICE_BYTES) / state, devices.host_bytes_each(local) / 4 / state
+        if local[0].platform != "cpu" and on_host < min(most, runs / len(local)):
+            say_once(
+                f"Warning: the host has the free memory to save only {max(int(on_host), 1):,} runs "
+                "for each device at once, which slows the sweep. Give the job more, as with --slurm mem=32G."
+            )
+        most = min(most, on_host)
         if local[0].platform == "cpu":
             timely = max(CORE_STEPS / max(self.learner.steps, 1), self.learner.cpu_batch)
             most = min(most, timely, CORE_RUNS, CORE_BYTES / state)

@@ -30,18 +30,21 @@ WHOLE_SWEEP = "evaluate_every", "keep_weights", "best_by"
 
 @dataclass(frozen=True)
 class Job:
-    """An experiment, its folder, and how to run it. The last three fields may change on a resume."""
+    """An experiment, its folder, and how to run it, which may change on a resume."""
 
     experiment: Experiment
     out: Path
     kernel: str = "auto"
     chunk: int | None = None
     shard: tuple[int, int] = (0, 1)
+    device: str = "auto"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "out", local_path(self.out))
         if self.kernel not in KERNELS:
             raise unknown("kernel", self.kernel, KERNELS)
+        if self.device not in devices.DEVICES:
+            raise unknown("device", self.device, devices.DEVICES)
         if self.chunk is not None and not (isinstance(self.chunk, Integral) and self.chunk >= 1):
             raise UsageError(f"A chunk cannot have {self.chunk!r} runs. Give a whole number, 1 or more.")
         if np.shape(self.shard) != (2,) or not all(isinstance(number, Integral) for number in self.shard):

@@ -1,6 +1,7 @@
 """Messages and progress, all on standard error."""
 
 import sys
+import threading
 import time
 from functools import cache
 from typing import Self
@@ -13,7 +14,9 @@ SECONDS_BETWEEN_LINES = 15
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(
+        message + "\n", end="", file=sys.stderr, flush=True
+    )  # one write, so that threads keep to their lines
 
 
 say_once = cache(say)
@@ -31,6 +34,8 @@ class Progress:
     def __init__(self, name: str, runs: int, steps: int) -> None:
         self.name, self.runs, self.steps = name, runs, steps
         self.runs_done = self.steps_done = self.steps_trained = 0
+        self.groups: dict[int, tuple[int, int]] = {}  # the runs and the steps that each has done
+        self.lock = threading.RLock()
         self.began = self.printed = time.monotonic()
         self.bar = Bar(
             BarColumn(20),
@@ -52,19 +57,30 @@ class Progress:
         else:
             self.bar.stop()
 
-    def trained(self, steps: int) -> None:
-        if not self.steps_trained:
-            self.began = time.monotonic()  # the first compilation says nothing about the rate
-        self.steps_trained += steps
-        self.reached(self.runs_done, self.steps_done + steps)
+    def advance(self, group: int, runs: int = 0, steps: int = 0) -> None:
+        with self.lock:
+            runs_before, steps_before = self.groups.get(group, (0, 0))
+            self.reached(group, runs_before + runs, steps_before + steps)
 
-    def reached(self, runs: int, steps: int) -> None:
-        """Set the totals, which also count restored work and that of other processes."""
-        self.runs_done, self.steps_done = runs, steps
-        self.bar.update(self.task, completed=self.share(), description=self.line())
-        if self.bar.disable and time.monotonic() - self.printed > SECONDS_BETWEEN_LINES:
-            self.printed = time.monotonic()
-            say(self.line())
+    def trained(self, group: int, steps: int) -> None:
+        """As `advance`, for steps that count towards the rate."""
+        with self.lock:
+            if not self.steps_trained:
+                self.began = time.monotonic()  # the first compilation says nothing about the rate
+            self.steps_trained += steps
+            self.advance(group, steps=steps)
+
+    def reached(self, group: int, runs: int, steps: int) -> None:
+        """Set a group's totals, which also count restored work and that of other processes."""
+        with self.lock:
+            runs_before, steps_before = self.groups.get(group, (0, 0))
+            self.groups[group] = runs, steps
+            self.runs_done += runs - runs_before
+            self.steps_done += steps - steps_before
+            self.bar.update(self.task, completed=self.share(), description=self.line())
+            if self.bar.disable and time.monotonic() - self.printed > SECONDS_BETWEEN_LINES:
+                self.printed = time.monotonic()
+                say(self.line())
 
     def share(self) -> float:
         return self.steps_done / self.steps if self.steps else self.runs_done / max(self.runs, 1)

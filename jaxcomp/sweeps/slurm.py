@@ -56,8 +56,13 @@ def logs(out: Path) -> Path:
 def check(options: Mapping[str, str]) -> dict[str, int]:
     """Our own options' values, if this machine can submit."""
     values = {key: setting.parse(options.get(key, setting.default)) for key, setting in _OPTIONS.items()}
-    for key in {"array", "nodes", "ntasks", "signal"} & options.keys():
-        raise UsageError(f"jaxcomp sets Slurm's '{key}' itself. Use --slurm jobs=N for more jobs.")
+    if reserved := sorted({"array", "nodes", "ntasks", "signal"} & options.keys()):
+        raise UsageError(f"jaxcomp sets Slurm's '{reserved[0]}' itself. Use --slurm jobs=N for more jobs.")
+    if values["time"] * 60 <= values["signal_delay_s"]:
+        raise UsageError(
+            f"A job of time={values['time']} minutes would stop as it starts, since it saves "
+            f"{values['signal_delay_s']} seconds before its limit. Raise time, or lower signal_delay_s."
+        )
     try:
         import submitit  # noqa: F401
     except ImportError:
@@ -67,14 +72,25 @@ def check(options: Mapping[str, str]) -> dict[str, int]:
     return values
 
 
+def asks_for_gpu(options: Mapping[str, str]) -> bool:
+    """By `gres=gpu:1`, `gpus=1`, `gpus-per-task=1` and the like."""
+    counts = [value for key, value in options.items() if key.startswith("gpus")]
+    counts += [each for each in options.get("gres", "").split(",") if each.partition(":")[0] == "gpu"]
+    return any(count.rpartition(":")[2] != "0" for count in counts)
+
+
 def submit(job: Job, options: Mapping[str, str]) -> list[str]:
-    """Submit one job for each shard, and return their ids."""
+    """Submit one job for each shard that has runs, and return their ids."""
     ours = check(options)
     if job.shard != (0, 1):
         raise UsageError("--slurm makes its own shards. Drop --shard, and use --slurm jobs=N.")
     import submitit
 
-    job.open(job.prepare()[0])
+    plan = job.prepare()[0]
+    job.open(plan)
+    if job.device == "auto" and asks_for_gpu(options):
+        job = replace(job, device="gpu")
+    passed = {key.replace("_", "-"): value or True for key, value in options.items() if key not in ours}
     executor = submitit.SlurmExecutor(logs(job.out), max_num_timeout=MOST_TIMEOUTS)
     executor.update_parameters(
         job_name=job.experiment.name,
@@ -82,11 +98,15 @@ def submit(job: Job, options: Mapping[str, str]) -> list[str]:
         signal_delay_s=ours["signal_delay_s"],
         array_parallelism=ours["jobs"],
         stderr_to_stdout=True,
-        additional_parameters={key: value or True for key, value in options.items() if key not in ours},
+        wckey=None,  # sites that enforce these keys refuse submitit's own
+        # Without the flag, a job cannot requeue itself where that is not the site's default.
+        additional_parameters=passed if "no-requeue" in passed else {"requeue": True} | passed,
+        # srun does not inherit this in Slurm 22.05 and 23.02.
+        srun_args=[f"--cpus-per-task={passed['cpus-per-task']}"] if "cpus-per-task" in passed else [],
     )
-    shards = [
-        Shard(replace(job, out=job.out.resolve(), shard=(i, ours["jobs"]))) for i in range(ours["jobs"])
-    ]
+    spans, count = plan.spans(job.experiment.seeds), ours["jobs"]
+    filled = [index for index in range(count) if any(span.shard(index, count).size for span in spans)]
+    shards = [Shard(replace(job, shard=(index, count))) for index in filled]
     try:
         return [submitted.job_id for submitted in executor.submit_array(shards)]
     except submitit.core.utils.FailedJobError as error:

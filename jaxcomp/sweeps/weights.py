@@ -1,6 +1,7 @@
 """Final weights: which to keep, and getting a trained model back."""
 
 import os
+import threading
 from typing import Any
 
 import jax
@@ -31,13 +32,15 @@ class Keeper:
     def __init__(self, folder: Folder, plan: Plan) -> None:
         self.folder, self.keep, self.best_by = folder, plan.settings["keep_weights"], plan.settings["best_by"]
         self.best: Ranking | None = None  # read from the folder when first needed
+        self.lock = threading.Lock()
 
     def save(self, span: Span, weights: Arrays | None, metrics: dict[str, np.ndarray]) -> None:
         kept = [span]
         if isinstance(self.keep, int):
-            earlier = self._rank_finished()[0] if self.best is None else self.best
-            self.best = self._rank(earlier, span, metrics[self.best_by.removeprefix("-")])
-            kept = [run for _, run in self.best if span.contains(run)]
+            with self.lock:
+                earlier = self._rank_finished()[0] if self.best is None else self.best
+                self.best = self._rank(earlier, span, metrics[self.best_by.removeprefix("-")])
+                kept = [run for _, run in self.best if span.contains(run)]
         for runs in kept:
             rows = slice(runs.start - span.start, runs.stop - span.start)
             part = {name: array[rows] for name, array in (weights or {}).items()}

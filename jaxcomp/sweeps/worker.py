@@ -111,7 +111,7 @@ class Worker:
         engine, batch = self.engine, self.group.batch(self.engine, span)
         if saved := checkpoints.latest(self.folder, span, engine.like, ["step", *self.group.metrics]):
             step, state, curve = saved.step, engine.put(saved.state, batch.slots), saved.curve
-            self.progress.reached(self.progress.runs_done, self.progress.steps_done + step * span.size)
+            self.progress.advance(span.group, steps=step * span.size)
         else:
             step, state, curve = 0, engine.init(batch), []
         due = time.monotonic() + self.checkpoint_seconds
@@ -131,11 +131,11 @@ class Worker:
                     return
                 state, steps = self.pace.train(engine, batch, state, point - step)
                 step += steps
-                self.progress.trained(steps * span.size)
+                self.progress.trained(span.group, steps * span.size)
             curve.append({"step": np.full(span.size, point), **engine.evaluate(batch, state)})
         weights = None if self.keeper.keep == "none" else engine.weights(batch, state)
         self._write(self._finish, span, curve, weights)
-        self.progress.reached(self.progress.runs_done + span.size, self.progress.steps_done)
+        self.progress.advance(span.group, runs=span.size)
 
     def _finish(self, span: Span, curve: Curve, weights: Any) -> None:
         for kind in ("weights", "curves"):  # from an attempt that died before its results were written
@@ -150,7 +150,7 @@ class Worker:
         points = [pd.DataFrame(labels | point) for point in curve]
         kernel = "fused" if self.engine.kernel else "xla"
         shape = {"kernel": kernel, "devices": len(self.engine.devices), "chunk": self.engine.runs}
-        provenance = self.folder.record(devices.provenance() | shape)
+        provenance = self.folder.record(devices.provenance(self.engine.devices[0]) | shape)
         self.keeper.save(span, weights, final)
         self.folder.write_table("curves", span, pd.concat(points), provenance)
         self.folder.write_table("results", span, pd.DataFrame(labels | final), provenance)

@@ -99,8 +99,8 @@ def test_two_processes_given_the_same_work_do_it_once(tmp_path, long):
     assert_same(tmp_path, long)
 
 
-@pytest.mark.slow
-def test_two_distributed_processes_each_take_a_share(tmp_path, short):
+def distributed(*folders):
+    """A process of one program for each folder."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -108,16 +108,26 @@ def test_two_distributed_processes_each_take_a_share(tmp_path, short):
         "import sys, jax, jaxcomp\n"
         f"address = {address!r}\n"
         "jax.distributed.initialize(address, 2, int(sys.argv[1]), coordinator_bind_address=address)\n"
-        f"assert len(jaxcomp.sweep({WALK!r}, {str(tmp_path)!r})) == 6"
+        f"assert len(jaxcomp.sweep({WALK!r}, sys.argv[2])) == 6"
     )
-    env = os.environ | {"no_grpc_proxy": "127.0.0.1"}
-    processes = [
-        subprocess.Popen([sys.executable, "-c", script, str(i)], env=env, stderr=subprocess.PIPE, text=True)
-        for i in range(2)
+    options = {"env": os.environ | {"no_grpc_proxy": "127.0.0.1"}, "stderr": subprocess.PIPE, "text": True}
+    return [
+        subprocess.Popen([sys.executable, "-c", script, str(i), folder], **options)
+        for i, folder in enumerate(folders)
     ]
-    assert all("3/3 runs" in finish(process)[1] for process in processes)
+
+
+@pytest.mark.slow
+def test_two_distributed_processes_each_take_a_share(tmp_path, short):
+    assert all("3/3 runs" in finish(process)[1] for process in distributed(tmp_path, tmp_path))
     assert_same(tmp_path, short)
     assert (jaxcomp.restore(tmp_path, 5) == jaxcomp.restore(short, 5)).all()
+
+
+@pytest.mark.slow
+def test_hosts_that_share_no_disk_are_told_so(tmp_path):
+    for process in distributed(tmp_path / "one", tmp_path / "other"):
+        assert "Process 1 does not see the same" in finish(process, code=1)[1]
 
 
 def truncate(path):

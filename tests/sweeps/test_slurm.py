@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -40,8 +41,10 @@ MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
+JobRequeue=0
+GresTypes=gpu
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
-NodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs=4
+NodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs=4 Gres=gpu:1
 PartitionName=main Nodes=node Default=YES State=UP
 """
 
@@ -66,6 +69,7 @@ def cluster():
         (root / "slurm.conf").write_text(
             CONFIG.format(root=root, host=host, ports=ports, user=getpass.getuser())
         )
+        (root / "gres.conf").write_text("Name=gpu File=/dev/null")  # a card that JAX will not find
         (root / "munge.key").write_bytes(os.urandom(128))
         # Before any client call, or the client looks for a controller through DNS.
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("SLURM_CONF", str(root / "slurm.conf"))
@@ -128,3 +132,17 @@ def test_a_requeued_and_a_killed_job_finish_after_a_resubmission(cluster, tmp_pa
 def test_an_option_that_slurm_refuses_is_explained(cluster, tmp_path):
     error = finish(start("run", WALK, "--out", tmp_path / "out", "--slurm", "partition=nowhere"), code=2)[1]
     assert "invalid partition" in error and "Traceback" not in error
+
+
+def test_a_job_that_holds_a_gpu_and_finds_none_fails_and_says_so(cluster, tmp_path):
+    finish(start("run", WALK, "--out", tmp_path / "out", "--slurm", "gres=gpu:1"))
+    wait_for(lambda: not slurm("squeue", "-h"))
+    (log,) = tmp_path.glob("out.slurm/*.out")
+    assert "must use a GPU, and JAX finds none" in log.read_text()
+    assert "JobState=FAILED" in slurm("scontrol", "show", "job", log.name.partition("_")[0])
+    assert jaxcomp.load(tmp_path / "out").empty
+
+    # A user's own script, with no flag of ours.
+    command = f"env -u JAX_PLATFORMS {sys.executable} -m jaxcomp run {WALK} --out {tmp_path / 'own'}"
+    slurm("sbatch", "--wait", "--gres=gpu:1", f"--output={tmp_path / 'own.log'}", f"--wrap={command}")
+    assert "This Slurm job was given a GPU, and JAX finds none" in (tmp_path / "own.log").read_text()

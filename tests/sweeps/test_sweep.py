@@ -150,7 +150,7 @@ def test_chunks_follow_free_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "free_bytes", lambda _: free)
     experiment = Experiment.read(WALK).override(100, {"width": 5000})
     (group,) = Job(experiment, tmp_path).prepare()[1]
-    engine = group.engine(100, None, None)
+    engine = group.engine(100, None, None, jax.local_devices())
     assert free / 8 < max(engine.needs().values()) < free
     assert engine.runs > len(engine.devices)
 

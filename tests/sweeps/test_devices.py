@@ -1,0 +1,199 @@
+"""Choosing a device and a kernel, with a stand-in for a card, and sharing devices among static cells."""
+
+import json
+import sys
+import threading
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import jax
+import pytest
+from pandas.testing import assert_frame_equal
+from walk import WALK, Walk, finish, start
+
+import jaxcomp
+from jaxcomp.errors import KernelUnavailable, UsageError
+from jaxcomp.studies import reproduce
+from jaxcomp.sweeps import devices, forecast, group, lanes, slurm
+from jaxcomp.sweeps.engine import Engine
+from jaxcomp.sweeps.experiment import Experiment
+from jaxcomp.sweeps.job import Job
+
+CARD = Mock(platform="gpu", device_kind="Stand-in 100")
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """JAX prefers a card, and whatever is compiled for it runs on one CPU device."""
+    cpus, make, provenance = jax.local_devices(), group.Group.engine, devices.provenance
+    used = []
+
+    def engine(self, runs, kernel, chunk, local):
+        used.append(local[0])
+        return make(self, runs, kernel, chunk, cpus[:1] if local[0] is CARD else local)
+
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: cpus if backend == "cpu" else [CARD])
+    monkeypatch.setattr(group.Group, "engine", engine)
+    monkeypatch.setattr(devices, "provenance", lambda device: provenance(used[-1]))
+
+
+class Fusing(Walk):
+    def fused(self, platform, requested):
+        if platform != "gpu":
+            raise KernelUnavailable("this one needs a card")
+        return jax.vmap(Fusing.train)
+
+
+@pytest.mark.parametrize(
+    ("device", "kernel", "line", "recorded"),
+    [
+        ("auto", "auto", "on 1 × Stand-in 100 (GPU), with the fused kernel", ("gpu", "fused")),
+        ("gpu", "xla", "on 1 × Stand-in 100 (GPU), with XLA", ("gpu", "xla")),
+        ("cpu", "auto", f"on {devices.cores()} CPU core", ("cpu", "xla")),
+    ],
+)
+def test_a_sweep_says_and_records_its_device_and_kernel(
+    card, tmp_path, capsys, device, kernel, line, recorded
+):
+    (file := tmp_path / "mine.toml").write_text(f'learner = "{__name__}:Fusing"')
+    jaxcomp.sweep(file, tmp_path / "out", device=device, kernel=kernel)
+    assert capsys.readouterr().err.count(f"mine: {line}") == 1
+    (note,) = (json.loads(path.read_text()) for path in tmp_path.glob("out/provenance/*"))
+    assert (note["platform"], note["kernel"]) == recorded
+
+
+@pytest.mark.parametrize("device", ["gpu", "tpu"])
+@pytest.mark.parametrize("words", [("run", WALK), ("run", WALK, "--dry-run"), ("reproduce",)])
+def test_an_absent_device_is_refused_before_any_work(refused, tmp_path, words, device):
+    said = refused(*words, "--device", device, "--out", tmp_path / "out")
+    assert f"must use a {device.upper()}, and JAX finds none" in said
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_unknown_device_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="Unknown device 'cuda'"):
+        jaxcomp.sweep(WALK, tmp_path, device="cuda")
+
+
+def test_a_slurm_job_with_a_card_takes_the_cpu_only_when_told_to(tmp_path):
+    job = {"SLURM_JOB_GPUS": "0", "CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": ""}
+    error = finish(start("run", WALK, "--out", tmp_path / "out", **job), code=2)[1]
+    assert "This Slurm job was given a GPU, and JAX finds none" in error and not (tmp_path / "out").exists()
+    finish(start("run", WALK, "--out", tmp_path / "out", "--device", "cpu", **job))
+
+
+@pytest.fixture
+def submitted(monkeypatch, tmp_path):
+    """Submit with these options, and get the jobs and what submitit was told."""
+    import submitit
+
+    def submit(**options):
+        told, shards = {}, []
+        executor = SimpleNamespace(
+            update_parameters=told.update, submit_array=lambda x: shards.extend(x) or []
+        )
+        monkeypatch.setattr(submitit, "SlurmExecutor", lambda *_, **__: executor)
+        monkeypatch.setattr(slurm.shutil, "which", lambda name: sys.executable)
+        slurm.submit(Job(Experiment.read(WALK), tmp_path / "out"), options)
+        return [shard.job for shard in shards], told
+
+    return submit
+
+
+@pytest.mark.parametrize(
+    ("options", "device"),
+    [
+        ({"gres": "gpu:1"}, "gpu"),
+        ({"gres": "scratch:10,gpu:a100:2"}, "gpu"),
+        ({"gres": "gpu"}, "gpu"),
+        ({"gpus-per-task": "1"}, "gpu"),
+        ({"gres": "gpu:0"}, "auto"),
+        ({"gres": "scratch:10"}, "auto"),
+    ],
+)
+def test_a_job_that_asks_slurm_for_a_card_must_use_it(submitted, options, device):
+    assert [job.device for job in submitted(**options)[0]] == [device]
+
+
+def test_jobs_suit_strict_sites_and_none_is_empty(submitted):
+    jobs, told = submitted(jobs="20", cpus_per_task="4")
+    assert len(jobs) == 6 and told["wckey"] is None and told["srun_args"] == ["--cpus-per-task=4"]
+    assert told["additional_parameters"] == {"requeue": True, "cpus-per-task": "4"}
+    with pytest.raises(UsageError, match="would stop as it starts"):
+        submitted(time="1")
+
+
+@pytest.mark.parametrize(("on_card", "chosen"), [(5, "gpu"), (500, "cpu"), (None, "cpu")])
+def test_reproduce_takes_the_device_that_its_trial_finds_faster(card, tmp_path, monkeypatch, on_card, chosen):
+    def trial(job):
+        if (seconds := on_card if job.device == "gpu" else 50) is None:
+            raise UsageError("No fused kernel")
+        return forecast.Forecast(6, 6, seconds, 0, 0)
+
+    monkeypatch.setattr(forecast, "forecast", trial)
+    monkeypatch.setattr(reproduce, "jobs", lambda out, *_: [Job(Experiment.read(WALK), out / "walk")])
+    monkeypatch.setattr(reproduce, "write_page", lambda *_: None)
+    for device, expected in ("auto", chosen), ("gpu", "gpu"):
+        reproduce.reproduce(tmp_path / device, "smoke", None, {}, device=device)
+        (note,) = tmp_path.glob(f"{device}/walk/provenance/*")
+        assert json.loads(note.read_text())["platform"] == expected
+
+
+def test_a_host_short_of_memory_says_that_it_limits_the_chunk(tmp_path, monkeypatch, capsys):
+    (only,) = Job(Experiment.read(WALK).override(1000), tmp_path).prepare()[1]
+    monkeypatch.setattr(devices, "free_bytes", lambda _: 10**10)
+    monkeypatch.setattr(devices, "host_bytes_each", lambda _: 4 * 8 * only.state_bytes)
+    monkeypatch.setattr(
+        group, "Engine", lambda _, runs, *__: SimpleNamespace(runs=runs, needs=lambda: {"": 1})
+    )
+    assert only._fit(1000, None, None, [CARD]).runs == 8
+    assert "to save only 8 runs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("count", "runs", "costs", "widths"),
+    [
+        (2, [1] * 4, [1] * 4, [1, 1]),
+        (2, [5] * 4, [1] * 4, [1, 1]),
+        (2, [100] * 4, [1] * 4, [2]),
+        (2, [5, 5], [1, 10], [2]),
+        (8, [2] * 4, [1] * 4, [2] * 4),
+        (8, [1] * 3, [1] * 3, [2] * 3),
+    ],
+)
+def test_devices_are_divided_only_where_that_ends_sooner(count, runs, costs, widths):
+    divided = lanes.divide(range(count), runs, costs)
+    assert [len(lane) for lane in divided] == widths and len(set(sum(divided, ()))) == sum(widths)
+
+
+@pytest.mark.skipif(devices.cores() < 2, reason="needs two cores")
+def test_static_cells_train_at_the_same_time_and_as_they_do_alone(tmp_path, monkeypatch):
+    both, init, used = threading.Barrier(2, timeout=120), Engine.init, set()
+
+    def meet(engine, batch):
+        used.add(tuple(engine.devices))
+        both.wait()
+        return init(engine, batch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "init", meet)
+        patch.setattr(devices, "find", lambda _: jax.local_devices()[:2])
+        together = jaxcomp.sweep(WALK, tmp_path / "together", seeds=1, grid={"length": [30, 31]})
+    assert len(used) == 2
+    monkeypatch.setattr(devices, "find", lambda _: jax.local_devices()[:1])
+    assert_frame_equal(together, jaxcomp.sweep(WALK, tmp_path / "alone", seeds=1, grid={"length": [30, 31]}))
+
+
+def test_a_failure_in_one_lane_stops_the_other_and_is_raised():
+    stop, begun = threading.Event(), []
+
+    def work(index, lane):
+        begun.append(index)
+        assert jax.config.values["jax_enable_x64"]
+        if index == 1:
+            raise ZeroDivisionError
+        assert stop.wait(60)
+
+    with pytest.raises(ZeroDivisionError), jax.enable_x64(True):
+        lanes.side_by_side(work, [0, 1, 2], [("a",), ("b",)], stop)
+    assert 2 not in begun

@@ -58,7 +58,7 @@ def test_a_learner_is_swept_restored_and_reported(tmp_path):
     figures = {
         f"{name}.{kind}"
         for name in ("distribution", "curves", "effect-learning_rate")
-        for kind in ("png", "pdf")
+        for kind in ("png", "pdf", "csv")
     }
     assert {path.name for path in tmp_path.glob("figures/*")} == figures
 

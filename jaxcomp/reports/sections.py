@@ -53,19 +53,32 @@ class Claim:
 
 @dataclass(frozen=True)
 class Plot:
-    """A figure. `name` is the stem of its PNG and PDF files."""
+    """A figure. `name` is the stem of its files. Without `data`, its CSV holds whatever it draws."""
 
     name: str
     caption: str
     figure: Figure
+    data: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
 class Table:
-    """A table, shown without its index."""
+    """A table, shown without its index. A `folded` one opens at a click on its caption."""
 
     caption: str
     frame: pd.DataFrame
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Data:
+    """Numbers that are saved as `name`.csv. The page only says where."""
+
+    name: str
+    frame: pd.DataFrame
+
+
+Item = Plot | Table | Data | str
 
 
 @dataclass(frozen=True)
@@ -73,7 +86,7 @@ class Section:
     """One part of a report. Strings among its `items` are paragraphs of plain text."""
 
     title: str
-    items: Sequence[Plot | Table | str]
+    items: Sequence[Item]
     claims: Sequence[Claim] = ()
 
 

@@ -52,7 +52,7 @@ def test_it_estimates_trains_reruns_the_extremes_and_reports(tiny, tmp_path, cap
     assert set(jaxcomp.load(tmp_path / RERUNS)["init_seed"]) == set(picked)
     assert "best and worst" in page and "other seeds than" not in page and "shortened runs" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
-    assert {path.suffix for path in tmp_path.glob("figures/lookup-figures-8-9.*")} == {".png", ".pdf"}
+    assert {path.suffix for path in tmp_path.glob("figures/lookup-figures-8-9.*")} == {".png", ".pdf", ".csv"}
 
     tables = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/results/*")}
     assert reproduce.reproduce(tmp_path, "paper", None, {}).read_text() == page

@@ -1,0 +1,1 @@
+"""The figures of any sweep, and the data behind any figure."""

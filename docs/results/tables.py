@@ -3,6 +3,7 @@
 `--write` updates the pages and their figures. Each page gives the commands that made its files.
 """
 
+import math
 import re
 import sys
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ from jaxcomp.studies.lookup.runs import HELDOUT, Runs, means, percent, reruns, s
 
 HERE = Path(__file__).parent
 FULL_LENGTH = {"atomic_episodes": 1_000_000, "mixed_episodes": 1_000_000}
+HIGHEST_RETURNS = {"CartPole-v1": 500}
 
 
 def read(name: str) -> pd.DataFrame:
@@ -109,19 +111,25 @@ def markdown(frame: pd.DataFrame) -> str:
 
 def gymnax() -> pd.DataFrame:
     cells = read("gymnax-ppo").groupby(["environment", "agent"], sort=False)["episode_return"]
-    table = cells.agg(
-        Runs="size", Return=lambda runs: mean(runs).text(), Worst=lambda runs: f"{runs.min():.4g}"
+    return pd.DataFrame(
+        {
+            "Environment": environment,
+            "Agent": agent,
+            "Runs": len(runs),
+            "Return": mean(runs).within(high=HIGHEST_RETURNS.get(environment, math.inf)).text(),
+            "Worst": f"{runs.min():.4g}",
+        }
+        for (environment, agent), runs in cells
     )
-    return table.rename_axis(["Environment", "Agent"]).reset_index()
 
 
 def meta_rl_page() -> dict[str, pd.DataFrame]:
     study = {name: read(name) for name in classics.EXPERIMENTS}
-    stays = {name: [mean(runs).text()] for name, runs in study["two-step"].filter(like="stay_").items()}
+    stays = study["two-step"].filter(like="stay_")
     return {
         "rl2": classics.rl2_table(study),
         "wang": classics.wang_table(study),
-        "two-step": pd.DataFrame(stays),
+        "two-step": pd.DataFrame({name: [mean(runs).within(0, 1).text()] for name, runs in stays.items()}),
         "verdicts": verdicts(classics.claims(study)),
         "gymnax": gymnax(),
     }

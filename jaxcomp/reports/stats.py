@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, stats
 
 RESAMPLES = 2000
+FEWEST_TO_COVER = 5  # the range of n runs holds their median with probability 1 - 2 ** (1 - n)
 
 
 class Estimate(NamedTuple):
@@ -19,6 +20,13 @@ class Estimate(NamedTuple):
     high: float
     runs: int
     diverged: int = 0
+
+    def within(self, low: float = -math.inf, high: float = math.inf) -> "Estimate":
+        """Cut to a range. If the truth is sure to lie in it, the interval covers as often as before."""
+        if math.isinf(self.low):
+            return self
+        value, low, high = np.clip(self[:3], low, high).tolist()
+        return self._replace(value=value, low=low, high=high)
 
     def text(self, percent: bool = False) -> str:
         if not self.runs:
@@ -46,6 +54,7 @@ def bootstrap(values: ArrayLike, statistic: Callable[..., np.ndarray]) -> Estima
     """A seeded percentile interval of `statistic(sample, axis=...)`. One run has no interval.
 
     A few runs' percentiles cover too little, so the interval is widened as Student's widens the normal one.
+    It is then cut to the runs' range, as in `bounded_mean`.
     """
     sample, diverged = _finite(values)
     value = float(statistic(sample, axis=-1)) if len(sample) else np.nan
@@ -57,7 +66,7 @@ def bootstrap(values: ArrayLike, statistic: Callable[..., np.ndarray]) -> Estima
     n = len(sample)
     widening = np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1) / stats.norm.ppf(0.975)
     low, high = value + widening * (low - value), value + widening * (high - value)
-    return Estimate(value, low, high, n, diverged)
+    return Estimate(value, low, high, n, diverged).within(sample.min(), sample.max())
 
 
 def iqm(values: ArrayLike) -> Estimate:
@@ -73,6 +82,16 @@ def mean(values: ArrayLike) -> Estimate:
     centre = float(sample.mean())
     margin = float(stats.t.ppf(0.975, len(sample) - 1) * stats.sem(sample))
     return Estimate(centre, centre - margin, centre + margin, len(sample), diverged)
+
+
+def bounded_mean(values: ArrayLike) -> Estimate:
+    """The mean of a metric whose range is unknown, with Student's interval cut to the runs' range.
+
+    Any value beyond the runs may be impossible. The cut costs coverage below `FEWEST_TO_COVER` runs, so
+    verdicts use `mean`.
+    """
+    sample = _finite(values)[0]
+    return mean(values).within(sample.min(initial=np.inf), sample.max(initial=-np.inf))
 
 
 def share(hits: ArrayLike) -> Estimate:

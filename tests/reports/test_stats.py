@@ -11,9 +11,23 @@ def coverage(estimate, truth):
     return np.mean([(found := estimate(rng)).low <= truth <= found.high for _ in range(200)])
 
 
-@pytest.mark.parametrize("runs", [2, 4, 16])
-def test_a_bootstrap_of_few_runs_covers_the_mean(runs):
-    assert 0.9 <= coverage(lambda rng: stats.bootstrap(rng.normal(size=runs), np.mean), 0) < 1
+@pytest.mark.parametrize("estimate", [stats.bounded_mean, stats.iqm])
+def test_an_interval_of_the_fewest_runs_covers_the_truth(estimate):
+    assert 0.9 <= coverage(lambda rng: estimate(rng.normal(size=stats.FEWEST_TO_COVER)), 0) < 1
+
+
+@pytest.mark.parametrize("estimate", [stats.bounded_mean, stats.iqm])
+@pytest.mark.parametrize("values", [[500, 500, 500, 499, 492.5], [0, 0, 0.01, 3], [0.2, 0.99], [0.1] * 3])
+def test_an_interval_stays_among_the_runs(estimate, values):
+    found = estimate([*values, np.nan])
+    assert min(values) <= found.low <= found.value <= found.high <= max(values)
+    assert (found.runs, found.diverged) == (len(values), 1)
+
+
+def test_a_cut_leaves_the_rest_alone():
+    assert stats.bounded_mean(range(30)) == stats.mean(range(30))
+    assert stats.mean([1, 2, 3]).within(low=0) == pytest.approx((2, 0, 4.4841, 3, 0), abs=1e-4)
+    assert stats.bounded_mean([0.5]).text() == "0.5" and stats.bounded_mean([]).text() == "no runs"
 
 
 @pytest.mark.parametrize(("gap", "truth"), [(0, 0), (2, 0.5)])

@@ -1,0 +1,28 @@
+"""The report on the folders that a user names."""
+
+import os
+from pathlib import Path
+
+from jaxcomp.errors import UsageError
+from jaxcomp.paths import check_writable, local_path
+from jaxcomp.reports import comparison, overview
+
+
+def report(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
+    """Write a page on one sweep, or one that compares the first of several with the others.
+
+    Args:
+        folders: The sweeps' folders.
+        out: Where to write. By default it is the sweep's folder, or `comparison` in the first of several.
+
+    Returns:
+        The path of the page. Each figure is beside it in `figures/`, as PNG, PDF and CSV.
+    """
+    paths = [local_path(folder) for folder in folders]
+    if not paths:
+        raise UsageError("There is nothing to report on. Give the folder of at least one sweep.")
+    if out is not None:
+        check_writable(local_path(out))
+    if len(paths) == 1:
+        return overview.report(paths[0], out)
+    return comparison.compare(paths, paths[0] / "comparison" if out is None else out)

@@ -8,6 +8,9 @@ from jaxcomp.sweeps import sweep
 
 if TYPE_CHECKING:
     from jaxcomp.protocol import Keys, Learner, static, traced
+    from jaxcomp.reports.folders import report
+    from jaxcomp.sweeps.evaluation import evaluate
+    from jaxcomp.sweeps.recording import record
     from jaxcomp.sweeps.results import load, load_curves
     from jaxcomp.sweeps.weights import restore
     from jaxcomp.tasks.episodic.meta import MetaTask
@@ -27,8 +30,11 @@ __all__ = [
     "Tables",
     "TokenTask",
     "UsageError",
+    "evaluate",
     "load",
     "load_curves",
+    "record",
+    "report",
     "restore",
     "static",
     "sweep",
@@ -45,8 +51,11 @@ _HOMES = {
     "MetaTask": "tasks.episodic.meta",
     "Tables": "tasks.finite.tables",
     "TokenTask": "tasks.tokens",
+    "evaluate": "sweeps.evaluation",
     "load": "sweeps.results",
     "load_curves": "sweeps.results",
+    "record": "sweeps.recording",
+    "report": "reports.folders",
     "restore": "sweeps.weights",
     "static": "protocol",
     "traced": "protocol",

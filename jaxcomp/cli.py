@@ -6,14 +6,17 @@ import re
 import sys
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from jaxcomp.errors import SweepError, UsageError
 from jaxcomp.studies.bandits.people.cli import app as humans
-from jaxcomp.sweeps.experiment import Experiment, built_in
+from jaxcomp.sweeps.experiment import Experiment, built_in, parse_seeds
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 app = typer.Typer(
     help="Train thousands of small recurrent learners at once.",
@@ -26,6 +29,10 @@ app.add_typer(humans, name="humans")
 
 Sweep = Annotated[Path, Argument(metavar="DIR", help="A sweep's folder.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write. The same command again resumes it.")]
+Seeds = Annotated[str | None, Option(metavar="N|A:B", help="N seeds from 0, or from A up to before B.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
+Grid = Annotated[list[str] | None, Option(metavar="KEY=V1,V2", help="Take every seed with each value.")]
+Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 Kernel = Annotated[Literal["auto", "xla", "fused"], Option(help="How to train.")]
 Slurm = Annotated[
     list[str] | None,
@@ -67,6 +74,22 @@ def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
     return pairs
 
 
+def _axes(texts: list[str] | None) -> dict[str, list[str]]:
+    return {
+        key: [value.strip() for value in text.split(",")] for key, text in _pairs("--grid", texts).items()
+    }
+
+
+def _print_runs(frame: "pd.DataFrame", csv: bool) -> None:
+    from jaxcomp.tables import write_csv
+
+    if csv:
+        write_csv(frame, sys.stdout)
+    elif len(frame):
+        print(frame.to_string(index=False, float_format="{:.6g}".format))
+    typer.echo(f"{len(frame)} runs, {(frame['status'] == 'diverged').sum()} diverged", err=True)
+
+
 @app.command("list")
 def list_experiments(
     name: Annotated[
@@ -88,21 +111,21 @@ def list_experiments(
 def run(
     experiment: Annotated[str, Argument(metavar="NAME|FILE.toml", help="See `jaxcomp list`.")],
     out: Out,
-    seeds: Annotated[
-        str | None, Option(metavar="N|A:B", help="N seeds from 0, or from A up to before B.")
-    ] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")
-    ] = None,
-    grid: Annotated[
-        list[str] | None, Option(metavar="KEY=V1,V2", help="Run every seed with each value.")
-    ] = None,
+    seeds: Seeds = None,
+    settings: Settings = None,
+    grid: Grid = None,
     sample: Annotated[
         list[str] | None, Option(metavar="KEY=LOW:HIGH[:log]", help="Search a traced setting at random.")
     ] = None,
     samples: Annotated[
         int | None, Option(metavar="N", help="How many times to draw the sampled settings [default: 16].")
     ] = None,
+    origin: Annotated[
+        Path | None, Option("--from", metavar="DIR", help="Go on from the end of another sweep's runs.")
+    ] = None,
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Write the curves of up to 64 runs for TensorBoard.")
+    ] = False,
     kernel: Kernel = "auto",
     device: Device = "auto",
     chunk: Annotated[
@@ -113,9 +136,8 @@ def run(
     dry_run: Annotated[bool, Option("--dry-run", help="Only print runs, memory, disk and time.")] = False,
 ) -> None:
     """Run a sweep, or resume it."""
-    axes = {key: [value.strip() for value in text.split(",")] for key, text in _pairs("--grid", grid).items()}
     chosen = Experiment.read(experiment).override(
-        seeds, _pairs("--set", settings), axes, _pairs("--sample", sample), samples
+        seeds, _pairs("--set", settings), _axes(grid), _pairs("--sample", sample), samples
     )
     if not (share := re.fullmatch(r"(\d+)/(\d+)", shard)):
         raise UsageError(f"--shard takes I/N, such as 0/4, not '{shard}'.")
@@ -126,7 +148,7 @@ def run(
     from jaxcomp.sweeps.job import Job
     from jaxcomp.sweeps.results import summary
 
-    job = Job(chosen, out, kernel, chunk, (int(share[1]), int(share[2])), device)
+    job = Job(chosen, out, kernel, chunk, (int(share[1]), int(share[2])), device, origin, tensorboard)
     if dry_run:
         print(forecast(job))
     elif slurm:
@@ -149,25 +171,56 @@ def status(folder: Sweep) -> None:
 
 
 @app.command()
-def results(folder: Sweep, csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False) -> None:
+def results(folder: Sweep, csv: Csv = False) -> None:
     """Print one row for each finished run."""
     from jaxcomp.sweeps.results import load
-    from jaxcomp.tables import write_csv
 
-    frame = load(folder)
-    if csv:
-        write_csv(frame, sys.stdout)
-    elif len(frame):
-        print(frame.to_string(index=False, float_format="{:.6g}".format))
-    typer.echo(f"{len(frame)} runs, {(frame['status'] == 'diverged').sum()} diverged", err=True)
+    _print_runs(load(folder), csv)
 
 
 @app.command()
-def report(folder: Sweep) -> None:
-    """Write an HTML report of a sweep, finished or not, into its folder."""
-    from jaxcomp.reports.overview import report
+def evaluate(folder: Sweep, settings: Settings = None, grid: Grid = None, csv: Csv = False) -> None:
+    """Score a sweep's kept weights under other settings. The folder stays as it is."""
+    from jaxcomp.sweeps.evaluation import evaluate
 
-    print(report(folder))
+    _print_runs(evaluate(folder, settings=_pairs("--set", settings), grid=_axes(grid)), csv)
+
+
+@app.command()
+def record(
+    folder: Sweep,
+    out: Annotated[Path, Option(metavar="FILE.parquet", help="The file to write.")],
+    episodes: Annotated[
+        int | None, Option(metavar="N", help="Episodes for each run [default: those of an evaluation].")
+    ] = None,
+    seeds: Seeds = None,
+    settings: Settings = None,
+    hidden: Annotated[bool, Option("--hidden", help="Add the network's hidden state.")] = False,
+) -> None:
+    """Play a sweep's agents, and write one row for each step."""
+    from jaxcomp.sweeps.recording import record
+
+    chosen = None if seeds is None else parse_seeds(seeds)
+    print(
+        record(
+            folder, out, episodes=episodes, seeds=chosen, settings=_pairs("--set", settings), hidden=hidden
+        )
+    )
+
+
+@app.command()
+def report(
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR...", help="A sweep's folder, or several to compare.")
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to write [default: in the first folder].")
+    ] = None,
+) -> None:
+    """Write an HTML report of a sweep, finished or not, or compare the first of several with the others."""
+    from jaxcomp.reports.folders import report
+
+    print(report(*folders, out=out))
 
 
 @app.command()

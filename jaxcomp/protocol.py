@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax import serialization, struct
 
-from jaxcomp.errors import KernelUnavailable
+from jaxcomp.errors import KernelUnavailable, UsageError
 
 State = Any
 Metrics = Mapping[str, jax.Array]
@@ -124,6 +124,13 @@ class Learner(Config):
     """How many runs one CPU core should `vmap` together: more amortises overhead, fewer stays in cache."""
     fewest_steps_between_points: ClassVar[int] = 1000
     """Of a curve, unless the user sets `evaluate_every`."""
+    state_depends_on: ClassVar[tuple[str, ...]] = ()
+    """Settings that give the state its meaning. If one changes, `--from` takes only the weights."""
+
+    steps_before: int = struct.field(
+        pytree_node=False, default=0, kw_only=True, repr=False, metadata={"by_sweep": True}
+    )
+    """No setting: the steps that a state had behind it when `--from` took it up. Schedules subtract it."""
 
     @property
     def steps(self) -> int:
@@ -149,6 +156,22 @@ class Learner(Config):
     def model(self, weights: Any) -> Any:
         """What `jaxcomp.restore` returns for the kept weights."""
         return weights
+
+    def transcript(self, state: State, episode: jax.Array) -> Mapping[str, jax.Array]:
+        """For `jaxcomp.record`: named arrays `[T, ...]` of the evaluation episode with this number.
+
+        `played` is false on the steps after its end. `Episodic.transcribe` makes all this.
+        """
+        raise UsageError(f"{type(self).__name__} has no episodes to record: it has no `transcript` method.")
+
+    @property
+    def evaluated_episodes(self) -> int:
+        """How many episodes `jaxcomp.record` plays by default."""
+        return getattr(getattr(self, "task", None), "evaluation_episodes", 1)
+
+    def reference_agents(self) -> Mapping[str, "Learner"]:
+        """Learners that need no training, to draw beside this one in a report's adaptation curves."""
+        return {}
 
     def fused(self, platform: str, requested: bool) -> Kernel:
         """Build a kernel that does `train` for a batch of runs, or raise `KernelUnavailable`.

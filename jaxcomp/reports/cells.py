@@ -52,12 +52,13 @@ class Sweep:
     table: pd.DataFrame
     curves: pd.DataFrame
     name: str = ""
+    folder: Path | None = None
 
     @classmethod
     def read(cls, folder: Path, name: str = "") -> "Sweep":
         curves = load_curves(folder)
         # On its way to NaN a run passes through values that would flatten all other curves.
-        return cls(Folder(folder).plan(), load(folder), curves[curves["status"] == "ok"], name)
+        return cls(Folder(folder).plan(), load(folder), curves[curves["status"] == "ok"], name, folder)
 
     @property
     def axes(self) -> list[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxcomp.errors import UsageError
 from jaxcomp.reports import configs, summaries
 from jaxcomp.reports.cells import Cell, Sweep
-from jaxcomp.reports.figures import runs
+from jaxcomp.reports.figures import adaptation, runs
 from jaxcomp.reports.figures.layout import plain_text
 from jaxcomp.reports.page import write_page
 from jaxcomp.reports.sections import Section, Table
@@ -147,8 +147,9 @@ def _sections(pairs: Sequence[Pair], metrics: Sequence[str], signs: dict[str, in
     yield Section("Results", [about, *summaries.caveats(results), *tables, spread])
 
     if any(cell.curves["step"].nunique() > 1 for cell in shown):
-        note += " A step is each learner's own, and a sweep with one point is drawn as a level line."
-        yield Section("Curves", [runs.curves("curves", shown, metrics, "that did not diverge", note)])
+        steps = " A step is each learner's own, and a sweep with one point is drawn as a level line."
+        yield Section("Curves", [runs.curves("curves", shown, metrics, "that did not diverge", note + steps)])
+    yield from adaptation.sections(shown, note)
 
 
 def _gap(cell: Cell, other: Cell, metric: str, sign: int | None) -> summaries.Row:

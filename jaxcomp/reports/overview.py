@@ -6,10 +6,11 @@ from pathlib import Path
 
 from jaxcomp.reports import configs, summaries
 from jaxcomp.reports.cells import Cell, Sweep
-from jaxcomp.reports.figures import runs, settings
+from jaxcomp.reports.figures import adaptation, runs, settings
 from jaxcomp.reports.figures.layout import plain_text
 from jaxcomp.reports.page import write_page
 from jaxcomp.reports.sections import Item, Section, Table
+from jaxcomp.sweeps import checkpoints
 from jaxcomp.sweeps.status import status
 from jaxcomp.sweeps.store import Folder
 
@@ -39,6 +40,7 @@ def _sections(sweep: Sweep) -> Iterator[Section]:
     if any(cell.curves["step"].nunique() > 1 for cell in cells):
         curves = runs.curves("curves", cells, sweep.metrics, "that did not diverge", sweep.note(cells))
         yield Section("Curves", [curves])
+    yield from adaptation.sections(cells, sweep.note(cells))
     yield Section("Best runs", [_best(sweep)])
 
 
@@ -87,8 +89,6 @@ def _distribution(sweep: Sweep, cells: list[Cell]) -> Item:
 
 
 def _unfinished(store: Folder) -> Iterator[Section]:
-    from jaxcomp.sweeps import checkpoints  # it imports JAX, which no other part of a report waits for
-
     if len(saved := checkpoints.curves(store)):
         plan = store.plan()
         latest = saved.sort_values("step").drop_duplicates([*plan.keys, "seed"], keep="last")

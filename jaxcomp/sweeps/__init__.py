@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from jaxcomp.errors import UsageError
 from jaxcomp.paths import local_path
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    experiment: str | os.PathLike[str],
+    experiment: str | os.PathLike[str] | type,
     out: str | os.PathLike[str],
     *,
     seeds: int | range | None = None,
@@ -25,11 +26,16 @@ def sweep(
     device: str = "auto",
     sample: Mapping[str, Any] | None = None,
     samples: int | None = None,
+    learner: str | type | None = None,
+    task: str | type | None = None,
+    start_from: str | os.PathLike[str] | None = None,
+    callback: Callable[[pd.DataFrame], object] | None = None,
+    tensorboard: bool = False,
 ) -> pd.DataFrame:
     """Train the runs of an experiment that the folder `out` lacks, and return all its results.
 
     Args:
-        experiment: A name from `jaxcomp list`, or the path of a TOML file.
+        experiment: A name from `jaxcomp list`, the path of a TOML file, or a learner's or a task's class.
         out: The sweep's folder. The same call again resumes it.
         seeds: A number of seeds from 0, or a range. The experiment gives the default.
         settings: Values that replace the experiment's.
@@ -40,13 +46,21 @@ def sweep(
         device: "auto", "cpu", "gpu" or "tpu".
         sample: For a random search, the range of each traced key: `(low, high)` or `(low, high, "log")`.
         samples: How many times to draw from the ranges. Asking for more later adds only the new ones.
+        learner: A class or a name that replaces the experiment's learner.
+        task: Likewise for its task.
+        start_from: The folder of another sweep. Each run goes on from the end of its counterpart there.
+        callback: Called at each curve point of a chunk, with a row for each of its runs. If it raises an
+            error, the sweep saves its work and stops.
+        tensorboard: Whether to write the curves of up to 64 runs to `out/tensorboard` as they are made.
     """
+    from jaxcomp.sweeps.classes import experiment_of
     from jaxcomp.sweeps.execute import execute
-    from jaxcomp.sweeps.experiment import Experiment
     from jaxcomp.sweeps.job import Job
     from jaxcomp.sweeps.results import load
 
-    folder = local_path(out)
-    chosen = Experiment.read(experiment).override(seeds, settings, grid, sample, samples)
-    execute(Job(chosen, folder, kernel, chunk, shard, device))
+    if callback is not None and not callable(callback):
+        raise UsageError(f"`callback` must be a function of a DataFrame, not {callback!r}.")
+    folder, origin = local_path(out), None if start_from is None else local_path(start_from)
+    chosen = experiment_of(experiment, learner, task).override(seeds, settings, grid, sample, samples)
+    execute(Job(chosen, folder, kernel, chunk, shard, device, origin, tensorboard), callback=callback)
     return load(folder)

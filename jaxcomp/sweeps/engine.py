@@ -41,6 +41,19 @@ def rebuild(learner: Learner, seeds: jax.Array, arrays: Arrays) -> State:
     return unflatten(arrays, learner.init(keys(seeds)))
 
 
+def scores(learner: Learner, state: State) -> OrderedDict[str, jax.Array]:
+    """A run's metrics. Those of a run whose weights hold a NaN are all NaN."""
+    metrics, broken = learner.evaluate(state), has_nan(learner.weights(state))
+    return OrderedDict((name, jnp.where(broken, jnp.nan, jnp.float32(x))) for name, x in metrics.items())
+
+
+def program_bytes(program: Any) -> int:
+    """What a compiled program takes on each device."""
+    size = program.memory_analysis()
+    arrays = size.argument_size_in_bytes + size.output_size_in_bytes - size.alias_size_in_bytes
+    return arrays + size.temp_size_in_bytes
+
+
 class Engine:
     """Fixed-size programs for up to `runs` runs, so that a shorter chunk compiles nothing new."""
 
@@ -77,7 +90,7 @@ class Engine:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[batch.slots], tree)
 
     def init(self, batch: Batch) -> Arrays:
-        if self._could_deadlock(self._init):  # as by Flax's orthogonal initialiser
+        if self.could_deadlock(self._init):  # as by Flax's orthogonal initialiser
             arguments = jax.device_put((batch.learners, batch.seeds), self.devices[0])
             with _ONE_LAPACK_PROGRAM:
                 return jax.block_until_ready(jax.device_put(self._init_in_turn(*arguments), self.sharding))
@@ -91,11 +104,22 @@ class Engine:
         return self._call(self._train, batch, state, counts)
 
     def evaluate(self, batch: Batch, state: Arrays) -> dict[str, np.ndarray]:
-        """Each run's metrics. Those of a run whose weights hold a NaN are all NaN."""
-        return self.fetch(self._call(self._evaluate, batch, state), batch)
+        return self.apply(self._evaluate, batch, state)
 
     def weights(self, batch: Batch, state: Arrays) -> Arrays:
-        return self.fetch(self._call(self._weights, batch, state), batch)
+        return self.apply(self._weights, batch, state)
+
+    def compile(self, function: Callable[..., Any], *examples: Any) -> Any:
+        """A program for `apply`, of `function(learner, state, *args)`. `examples` are one run's `args`."""
+
+        def one(learner: Learner, seeds: jax.Array, arrays: Arrays, *args: Any) -> Any:
+            return function(learner, rebuild(learner, seeds, arrays), *args)
+
+        return self._compile(partial(self._map, one), self.shapes, *examples)
+
+    def apply(self, program: Any, batch: Batch, state: Arrays, *args: np.ndarray) -> Any:
+        """Each run's result. Each of `args` has a row for each run."""
+        return self.fetch(self._call(program, batch, state, *self.put(args, batch.slots)), batch)
 
     def _call(self, program: Any, batch: Batch, *args: Any) -> Any:
         with _ONE_LAPACK_PROGRAM if self._calls_lapack(program) else nullcontext():
@@ -104,21 +128,13 @@ class Engine:
     def needs(self) -> dict[str, int]:
         """Compile, and return the bytes that each of the learner's methods takes on each device."""
         programs = {"init": self._init, "train": self._train, "evaluate": self._evaluate}
-        sizes = {method: program.memory_analysis() for method, program in programs.items()}
-        return {
-            method: size.argument_size_in_bytes
-            + size.output_size_in_bytes
-            + size.temp_size_in_bytes
-            - size.alias_size_in_bytes
-            for method, size in sizes.items()
-        }
+        return {method: program_bytes(program) for method, program in programs.items()}
 
-    def could_deadlock(self) -> bool:
-        """Whether training needs to stay on one device. Starting can do so by itself."""
-        return self._could_deadlock(self._train) or self._could_deadlock(self._evaluate)
-
-    def _could_deadlock(self, program: Any) -> bool:
-        return len(self.devices) > 1 and self._calls_lapack(program)
+    def could_deadlock(self, *programs: Any) -> bool:
+        """Whether these programs, or else those of training, need to stay on one device."""
+        return len(self.devices) > 1 and any(
+            map(self._calls_lapack, programs or (self._train, self._evaluate))
+        )
 
     @cached_property
     def _init(self) -> Any:
@@ -144,14 +160,7 @@ class Engine:
 
     @cached_property
     def _evaluate(self) -> Any:
-        def one(learner: Learner, seeds: jax.Array, arrays: Arrays) -> OrderedDict[str, jax.Array]:
-            state = rebuild(learner, seeds, arrays)
-            metrics, broken = learner.evaluate(state), has_nan(learner.weights(state))
-            return OrderedDict(
-                (name, jnp.where(broken, jnp.nan, jnp.float32(x))) for name, x in metrics.items()
-            )
-
-        return self._compile(partial(self._map, one), self.shapes)
+        return self.compile(scores)
 
     @cached_property
     def _weights(self) -> Any:

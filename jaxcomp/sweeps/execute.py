@@ -19,11 +19,12 @@ from jaxcomp.sweeps.plan import Plan, Span, union
 from jaxcomp.sweeps.progress import Progress, say
 from jaxcomp.sweeps.results import damaged_files
 from jaxcomp.sweeps.store import Folder
+from jaxcomp.sweeps.watch import Callback, watching
 from jaxcomp.sweeps.weights import Keeper
 from jaxcomp.sweeps.worker import POLL_SECONDS, Worker
 
 
-def execute(job: Job, stop: threading.Event | None = None) -> None:
+def execute(job: Job, stop: threading.Event | None = None, callback: Callback | None = None) -> None:
     """Train what the job's folder lacks. Setting `stop`, Ctrl-C and SIGTERM each save the work and end it."""
     stop = stop or threading.Event()
     local = devices.find(job.device)
@@ -67,10 +68,12 @@ def execute(job: Job, stop: threading.Event | None = None) -> None:
     def work(index: int, lane: lanes.Lane) -> None:
         if _left(folder, shares[index]):
             engine = ready.pop((index, lane), None) or make_engine(index, lane)
-            worker = Worker(folder, groups[index], engine, keeper, progress, stop)
+            worker = Worker(folder, groups[index], engine, keeper, progress, watch, stop)
             worker.work(shares[index], lambda: recount([index]))
 
-    with _stop_on_signals(stop), progress:
+    board = job.out / "tensorboard" if job.tensorboard else None
+    watcher = watching(plan, job.experiment.seeds, board, callback, stop)
+    with _stop_on_signals(stop), watcher as watch, progress:
         recount(order)
         lanes.side_by_side(work, order, free, stop)
         if stop.is_set():

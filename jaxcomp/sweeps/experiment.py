@@ -70,6 +70,10 @@ class Experiment:
     samples: int = SAMPLES
 
     @classmethod
+    def blank(cls) -> Self:
+        return cls("", "", {}, range(1), {}, {}, {}, None)
+
+    @classmethod
     def read(cls, name: str | os.PathLike[str]) -> Self:
         if not isinstance(name, str | os.PathLike) or Path(name).suffix == ".py":
             raise UsageError(
@@ -92,7 +96,7 @@ class Experiment:
         if "extends" in table:
             base = cls._read(table["extends"], (*extended_by, path.resolve()))
         else:
-            base = cls("", "", {}, range(1), {}, {}, {}, None)
+            base = cls.blank()
         # Any other string names a part, such as the task. Only the learner knows which parts it has.
         parts = {key: value for key, value in table.items() if key == "learner" or key not in _KEYS}
         if "learner" not in base.parts | parts:

@@ -1,7 +1,7 @@
 """The runs of a sweep that share one compiled program: their learner, kernel and chunk size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,12 +13,13 @@ from jaxcomp.protocol import Kernel, Learner
 from jaxcomp.sweeps import checks, devices
 from jaxcomp.sweeps.checkpoints import curve_key
 from jaxcomp.sweeps.engine import Batch, Engine
+from jaxcomp.sweeps.origin import Origin
 from jaxcomp.sweeps.plan import Plan, Span, stream_seeds
 from jaxcomp.sweeps.progress import say_once
 from jaxcomp.sweeps.schema import COLUMNS, Schema
 from jaxcomp.sweeps.state import size_in_bytes, state_shapes
 
-CHECKED_SAMPLES = 64
+FIRST_CHECKED = 32
 CURVE_POINTS = 40
 MOST_CURVE_POINTS = 10_000
 LONGEST_FILE_NAME = 255
@@ -29,18 +30,36 @@ DEVICE_BYTES = 1 << 30
 
 
 class Group:
-    def __init__(self, plan: Plan, index: int, schema: Schema) -> None:
+    def __init__(
+        self, plan: Plan, index: int, schema: Schema, changes: Mapping[str, Any] | None = None
+    ) -> None:
         self.plan, self.index = plan, index
-        self.cells = [plan.values(index, cell) for cell in range(len(plan.cells(index)))]
-        # Checks take milliseconds each. Of many samples, the first and the most extreme stand for all.
-        checked = set(range(CHECKED_SAMPLES if plan.sampled else len(self.cells)))
-        for key in [*plan.traced, *plan.sampled] if plan.sampled else []:
-            values = [cell[key] or 0 for cell in self.cells]
-            checked |= {values.index(min(values)), values.index(max(values))}
+        self.keeps_state = plan.settings.get(schema.keys["sweep.keep_state"], False)
+        self.origin: Origin | None = None
+        self.cells = [
+            {**plan.values(index, cell), **(changes or {})} for cell in range(len(plan.cells(index)))
+        ]
+        # Checks take milliseconds each. Samples and trained runs may be many, so a few stand for all.
+        checked = self._telling_cells() if plan.sampled or changes is not None else range(len(self.cells))
         self.learners: list[Learner] = [
             schema.build(values, check=cell in checked) for cell, values in enumerate(self.cells)
         ]
         self.learner = self.learners[0]
+
+    def _telling_cells(self) -> set[int]:
+        """The first cells, and those with the lowest and the highest value of each key."""
+        found = set(range(FIRST_CHECKED))
+        for key in [*self.plan.traced, *self.plan.sampled]:
+            values = [cell[key] or 0 for cell in self.cells]
+            found |= {values.index(min(values)), values.index(max(values))}
+        return found
+
+    def start_from(self, origin: Origin) -> None:
+        self.origin = origin
+        self.learners = [each.replace(steps_before=origin.steps_before) for each in self.learners]
+        self.learner = self.learners[0]
+        with checks.explained(self.learner, "check"):
+            self.learner.check()
 
     @cached_property
     def points(self) -> list[int]:
@@ -72,6 +91,8 @@ class Group:
                 f"A curve can have {MOST_CURVE_POINTS:,} points. "
                 f"Set evaluate_every to {math.ceil(self.learner.steps / MOST_CURVE_POINTS)} or more."
             )
+        if self.keeps_state and self.plan.settings["keep_weights"] == "none":
+            raise UsageError("A state is kept with its weights. For keep_state, also set keep_weights=all.")
         self._check_metrics()
 
     def _check_metrics(self) -> None:
@@ -143,7 +164,10 @@ class Group:
             most = size / len(local) / max(load, 2)
 
     def batch(self, engine: Engine, span: Span) -> Batch:
-        seeds, cells = self.plan.runs(span)
+        return self.place(engine, np.arange(span.start, span.stop))
+
+    def place(self, engine: Engine, numbers: np.ndarray) -> Batch:
+        seeds, cells = np.divmod(numbers, len(self.cells))
         runs = zip(seeds, cells, strict=True)
         streams = np.array([stream_seeds(self.cells[cell], seed) for seed, cell in runs])
         return engine.place(self.learners, cells, *streams.T)

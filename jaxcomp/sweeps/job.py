@@ -17,15 +17,18 @@ from jaxcomp.sweeps import devices
 from jaxcomp.sweeps.claims import alone
 from jaxcomp.sweeps.experiment import MOST_RUNS, Experiment
 from jaxcomp.sweeps.group import Group
-from jaxcomp.sweeps.plan import Plan
+from jaxcomp.sweeps.kept import Kept
+from jaxcomp.sweeps.origin import Origin
+from jaxcomp.sweeps.plan import Plan, union
 from jaxcomp.sweeps.progress import say, say_once
 from jaxcomp.sweeps.sampling import Range
 from jaxcomp.sweeps.schema import Schema
 from jaxcomp.sweeps.store import Folder
+from jaxcomp.sweeps.watch import board_writer
 
 KERNELS = ("auto", "xla", "fused")
 MOST_CELLS = 100_000
-WHOLE_SWEEP = "evaluate_every", "keep_weights", "best_by"
+WHOLE_SWEEP = "evaluate_every", "keep_weights", "keep_state", "best_by"
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,17 @@ class Job:
     chunk: int | None = None
     shard: tuple[int, int] = (0, 1)
     device: str = "auto"
+    origin: Path | None = None  # the sweep whose runs these continue
+    tensorboard: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "out", local_path(self.out))
+        if self.origin is not None:
+            object.__setattr__(self, "origin", local_path(self.origin))
+        if self.origin == self.out:
+            raise UsageError("A sweep cannot start from its own folder. Give --out a new one.")
+        if self.tensorboard:
+            board_writer()
         if self.kernel not in KERNELS:
             raise unknown("kernel", self.kernel, KERNELS)
         if self.device not in devices.DEVICES:
@@ -60,7 +71,20 @@ class Job:
         groups = [Group(plan, index, schema) for index in range(len(plan.groups))]
         for group in groups:
             group.check()
+        if self.origin:
+            self._start_from_origin(plan, groups)
         return plan, groups
+
+    def _start_from_origin(self, plan: Plan, groups: list[Group]) -> None:
+        """Only unfinished runs need the origin, so it may be deleted in the end."""
+        done = union(Folder(self.out).spans("results"))
+        missing = [span.without(done) for span in plan.spans(self.experiment.seeds)]
+        if self.origin and any(missing):
+            kept = Kept(Folder(self.origin))
+            devices.check_numerics(kept.plan.numerics, self.origin)
+            for group, spans in zip(groups, missing, strict=True):
+                if spans:
+                    group.start_from(Origin(kept, plan, group.learner, spans))
 
     def is_done(self) -> bool:
         done = Folder(self.out).spans("results")
@@ -70,7 +94,16 @@ class Job:
         devices.configure()
         schema = Schema(self.experiment.parts, self.experiment.source)
         plan, folder = _resolve(self.experiment, schema), Folder(self.out)
-        return plan if folder.is_new() else _agreed(folder, plan, schema), schema
+        is_new = folder.is_new()
+        plan = replace(plan, origin=self._origin(None if is_new else folder.plan().origin))
+        return plan if is_new else _agreed(folder, plan, schema), schema
+
+    def _origin(self, recorded: dict[str, str] | None) -> dict[str, str] | None:
+        if not self.origin:
+            return None
+        if recorded and recorded["folder"] == str(self.origin) and not self.origin.exists():
+            return recorded
+        return {"folder": str(self.origin), "identity": Folder(self.origin).plan().identity}
 
     def open(self, plan: Plan) -> Folder:
         """Create the folder or join it, and note that these seeds are wanted."""
@@ -166,6 +199,9 @@ def _agreed(folder: Folder, wanted: Plan, schema: Schema) -> Plan:
         return schema.defaults() | plan.parts | plan.settings | grid | sampled
 
     stored = folder.plan()
+    if (stored.origin or {}).get("identity") != (wanted.origin or {}).get("identity"):
+        began = f"from the sweep that was in {stored.origin['folder']}" if stored.origin else "afresh"
+        raise UsageError(f"The sweep in {folder.path} began {began}. Match --from, or choose another folder.")
     there, here = flat(stored), flat(wanted)
     keys = [key for key in here | there if there.get(key) != here.get(key)]
     if stored.parts != wanted.parts:

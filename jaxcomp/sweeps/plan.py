@@ -146,8 +146,10 @@ class Plan:
 
     def labels(self, span: Span) -> dict[str, list[Any]]:
         """The value of each of `keys`, for each run."""
-        cells = self.cells(span.group)
-        runs = [self.groups[span.group] | cells[cell] for cell in self.runs(span)[1]]
+        return self.cell_labels(span.group, self.runs(span)[1])
+
+    def cell_labels(self, group: int, cells: Iterable[int]) -> dict[str, list[Any]]:
+        runs = [self.groups[group] | self.cells(group)[cell] for cell in cells]
         return {key: [run[key] for run in runs] for key in self.keys}
 
     def matching(self, values: Mapping[str, Any]) -> list[tuple[int, int]]:

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,6 +75,15 @@ def damaged_files(folder: Folder, span: Span, weights: list[tuple[Span, Path]]) 
     broken = [path for path in both if not parquet.is_intact(path)]
     # Weights that vanish meanwhile were dropped for better ones.
     return broken + [path for path in own if not digests.folder_is_intact(path) and path.exists()]
+
+
+def outcomes(metrics: Mapping[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Each run's status, and the metrics with those of diverged runs blanked."""
+    values = np.array(list(metrics.values()))
+    # A NaN in the weights blanks every metric. One NaN among numbers is only a value that is missing.
+    diverged = np.isnan(values).all(axis=0) | np.isinf(values).any(axis=0)
+    blanked = dict(zip(metrics, np.where(diverged, np.nan, values), strict=True))
+    return np.where(diverged, "diverged", "ok"), blanked
 
 
 def summary(folder: str | os.PathLike[str]) -> pd.DataFrame:

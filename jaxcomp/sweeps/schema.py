@@ -35,7 +35,7 @@ class Schema:
         if strangers := sorted(parts.keys() - self.parts.keys()):
             if strangers[0] in self.settings:
                 raise UsageError(f"'{strangers[0]}' is a setting. Move it under [settings].")
-            raise unknown("key", strangers[0], [*self.parts, "description", "extends", "seeds"])
+            raise unknown("key", strangers[0], [*self.parts, "description", "extends", "seeds", "samples"])
 
     def _add(self, role: str, name: str, base: type, chosen: Mapping[str, str]) -> None:
         if role in self.parts:
@@ -48,7 +48,7 @@ class Schema:
                 fix = 'give a gymnax environment as the setting `environment`, with task = "gymnax"'
             raise UsageError(f"'{name}' cannot be the {role} here: {fix}.")
         self.parts[role], self.classes[role] = name, cls
-        hints, fields = get_type_hints(cls), dataclasses.fields(cls)
+        hints, fields = get_type_hints(cls), _fields(cls)
         for field in fields:
             if "part" not in field.metadata:
                 self._declared[f"{role}.{field.name}"] = declared(cls, field, hints[field.name])
@@ -81,7 +81,7 @@ class Schema:
     def build(self, values: Mapping[str, Any], role: str = "learner", check: bool = True) -> Any:
         """The learner with these values by key, each part checked. Missing values are the defaults."""
         arguments = {}
-        for field in dataclasses.fields(self.classes[role]):
+        for field in _fields(self.classes[role]):
             if "part" in field.metadata:
                 arguments[field.name] = self.build(values, field.name, check)
             elif (key := self.keys[f"{role}.{field.name}"]) in values:
@@ -92,6 +92,10 @@ class Schema:
                 config.check()
                 config._verify()
         return config
+
+
+def _fields(cls: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(cls) if "by_sweep" not in field.metadata]
 
 
 def _keys(settings: Mapping[str, Setting]) -> dict[str, str]:

@@ -82,6 +82,8 @@ class SweepSettings:
     """Steps between curve points: by default a 40th of the run, but at least 1,000, or 10 for PPO."""
     keep_weights: Setting = Setting("keep_weights", int, "all", low=1, words=("all", "none"))
     """Whose final weights to keep. A number K keeps those of the best K runs of the whole sweep."""
+    keep_state: Setting = Setting("keep_state", bool, False, claim=(2, False))
+    """Whether to keep the whole final state with the weights, so that `--from` carries on exactly."""
     best_by: Setting = Setting("best_by", str, "")
     """The metric that ranks runs, highest first. `-error` puts the lowest `error` first."""
 

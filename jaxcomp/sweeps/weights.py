@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxcomp.errors import UsageError
 from jaxcomp.protocol import Learner, has_nan
-from jaxcomp.sweeps import arrays, devices, digests
+from jaxcomp.sweeps import arrays, devices
 from jaxcomp.sweeps.experiment import SEED_LIMIT
+from jaxcomp.sweeps.kept import ELSEWHERE, Kept
 from jaxcomp.sweeps.plan import Plan, Span, stream_seeds, union
 from jaxcomp.sweeps.progress import say, say_once
 from jaxcomp.sweeps.results import tables
@@ -22,7 +23,6 @@ from jaxcomp.sweeps.store import Folder
 
 SEED = Setting("seed", int, 0, low=0, high=SEED_LIMIT - 1)
 SAMPLE = Setting("sample", int, 0, low=0)
-ELSEWHERE = "Run that seed again in another folder"
 Ranking = list[tuple[float, Span]]  # runs with their costs, the best first
 
 
@@ -34,7 +34,7 @@ class Keeper:
         self.best: Ranking | None = None  # read from the folder when first needed
         self.lock = threading.Lock()
 
-    def save(self, span: Span, weights: Arrays | None, metrics: dict[str, np.ndarray]) -> None:
+    def save(self, span: Span, weights: Arrays, metrics: dict[str, np.ndarray]) -> None:
         kept = [span]
         if isinstance(self.keep, int):
             with self.lock:
@@ -43,7 +43,7 @@ class Keeper:
                 kept = [run for _, run in self.best if span.contains(run)]
         for runs in kept:
             rows = slice(runs.start - span.start, runs.stop - span.start)
-            part = {name: array[rows] for name, array in (weights or {}).items()}
+            part = {name: array[rows] for name, array in weights.items()}
             arrays.save(self.folder, self.folder.path / "weights" / runs.name, part)
 
     def prune(self) -> None:
@@ -91,7 +91,7 @@ def restore(folder: str | os.PathLike[str], /, seed: int, **cell: Any) -> Any:
     learner = schema.build(values | moved)
     schema.modules.compare(plan.code, store.path, say_once)
     like = initial_weights(learner, stream_seeds(values, seed))
-    weights = _read(store, plan, run, like)
+    weights = _read(Kept(store), run, like)
     if has_nan(weights):
         say(f"Warning: {plan.describe(run)} diverged, and its weights hold NaN.")
     return learner.model(unflatten(weights, like))
@@ -108,27 +108,13 @@ def initial_weights(learner: Learner, seeds: list[int]) -> Any:
     return first if len({jax.tree.structure(first), jax.tree.structure(second)}) == 1 else make()
 
 
-def _read(folder: Folder, plan: Plan, run: Span, like: Any) -> Arrays:
-    keep, runs, found = plan.settings["keep_weights"], plan.describe(run), folder.entries("weights", run)
-    if not found:
-        if not size_in_bytes(like):
-            return {name: array[0] for name, array in pick({}, like, 1).items()}
-        if keep == "all":
-            raise UsageError(f"The weights of {runs} are missing from {folder.path}. {ELSEWHERE}.")
-        raise UsageError(
-            f"The weights of {runs} were not kept (keep_weights={keep}), or have been deleted. "
-            f"{ELSEWHERE}, with --set keep_weights=all."
-        )
-    span, path = found[0]
-    if (stored := arrays.read(path)) is None:
-        # A rerun goes by digests, or in format 1 by sizes, so it redoes only what those show.
-        advice = ELSEWHERE if digests.folder_is_intact(path) else f"Run the sweep again to redo {runs}"
-        raise UsageError(f"{path} is damaged. {advice}.")
+def _read(kept: Kept, run: Span, like: Any) -> Arrays:
+    stored = kept.rows(run.group, np.array([run.start])) if size_in_bytes(like) else {}
     try:
-        rows = pick(stored, like, span.size)
+        return {name: jnp.asarray(array[0]) for name, array in pick(stored, like, 1).items()}
     except MergedLeaves as error:
+        path = kept.folder.entries("weights", run)[0][1]
         raise UsageError(f"{path} is damaged: {error}. {ELSEWHERE}.") from None
-    return {name: jnp.asarray(array[run.start - span.start]) for name, array in rows.items()}
 
 
 def _find_run(plan: Plan, seed: int, given: dict[str, Any], defaults: dict[str, Any]) -> Span:

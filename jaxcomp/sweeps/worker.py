@@ -17,10 +17,13 @@ from jaxcomp.sweeps.checkpoints import Checkpoint, Curve
 from jaxcomp.sweeps.claims import Claims
 from jaxcomp.sweeps.engine import Batch, Engine
 from jaxcomp.sweeps.group import Group
+from jaxcomp.sweeps.kept import with_state
 from jaxcomp.sweeps.plan import Span
 from jaxcomp.sweeps.progress import Progress, say, say_once
+from jaxcomp.sweeps.results import outcomes
 from jaxcomp.sweeps.settings import Setting
 from jaxcomp.sweeps.store import Folder
+from jaxcomp.sweeps.watch import Watch
 from jaxcomp.sweeps.weights import Keeper
 
 CALL_SECONDS = 1.0
@@ -54,10 +57,11 @@ class Worker:
         engine: Engine,
         keeper: Keeper,
         progress: Progress,
+        watch: Watch,
         stop: threading.Event,
     ) -> None:
         self.folder, self.group, self.engine = folder, group, engine
-        self.keeper, self.progress, self.stop = keeper, progress, stop
+        self.keeper, self.progress, self.watch, self.stop = keeper, progress, watch, stop
         self.checkpoint_seconds = SAVING.parse(os.environ.get(SAVING.name) or SAVING.default)
         self.claims = Claims(folder, group.index)
         self.writer = ThreadPoolExecutor(1)
@@ -114,6 +118,8 @@ class Worker:
             self.progress.advance(span.group, steps=step * span.size)
         else:
             step, state, curve = 0, engine.init(batch), []
+            if self.group.origin:
+                state |= engine.put(self.group.origin.start(span), batch.slots)
         due = time.monotonic() + self.checkpoint_seconds
         for point in self.group.points[len(curve) :]:
             while step < point:
@@ -133,7 +139,11 @@ class Worker:
                 step += steps
                 self.progress.trained(span.group, steps * span.size)
             curve.append({"step": np.full(span.size, point), **engine.evaluate(batch, state)})
-        weights = None if self.keeper.keep == "none" else engine.weights(batch, state)
+            self.watch(span, curve[-1])
+        weights = {} if self.keeper.keep == "none" else engine.weights(batch, state)
+        if self.group.keeps_state:
+            total = np.full(span.size, self.group.learner.steps_before + step, np.int32)
+            weights = with_state(weights, engine.fetch(state, batch), total)
         self._write(self._finish, span, curve, weights)
         self.progress.advance(span.group, runs=span.size)
 
@@ -141,12 +151,8 @@ class Worker:
         for kind in ("weights", "curves"):  # from an attempt that died before its results were written
             for _, path in self.folder.entries(kind, span):
                 self.folder.remove(path)
-        metrics = np.array([curve[-1][name] for name in self.group.metrics])
-        # A NaN in the weights blanks every metric. One NaN among numbers is only a value that is missing.
-        diverged = np.isnan(metrics).all(axis=0) | np.isinf(metrics).any(axis=0)
-        final = dict(zip(self.group.metrics, np.where(diverged, np.nan, metrics), strict=True))
-        runs = {"seed": self.group.plan.runs(span)[0], "status": np.where(diverged, "diverged", "ok")}
-        labels = runs | self.group.plan.labels(span)
+        status, final = outcomes({name: curve[-1][name] for name in self.group.metrics})
+        labels = {"seed": self.group.plan.runs(span)[0], "status": status} | self.group.plan.labels(span)
         points = [pd.DataFrame(labels | point) for point in curve]
         kernel = "fused" if self.engine.kernel else "xla"
         shape = {"kernel": kernel, "devices": len(self.engine.devices), "chunk": self.engine.runs}

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +41,8 @@ def join(batches: Sequence[Episode]) -> Episode:
 
 class TokenTask(Config):
     """A source of episodes, all padded to one length. Its fields are its settings."""
+
+    usual_learner: ClassVar[str] = "supervised"
 
     @property
     def input_size(self) -> int:

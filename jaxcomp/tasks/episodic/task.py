@@ -18,6 +18,8 @@ from jaxcomp.tasks.episodic.spaces import flatten, observation_space
 
 # (key, memory, observation) -> (memory, action)
 Agent = Callable[[jax.Array, Any, jax.Array], tuple[Any, jax.Array]]
+# As an `Agent`, and then named arrays that show what it thought, such as its `value` and its `policy`.
+OpenAgent = Callable[[jax.Array, Any, jax.Array], tuple[Any, jax.Array, dict[str, jax.Array]]]
 # These never terminate: their time limit is the end of the meta-episode.
 META_TASKS = "BernoulliBandit-misc", "GaussianBandit-misc"
 MOST_EVALUATION_EPISODES = 500_000_000
@@ -55,6 +57,8 @@ class Episodic(Config):
     A subclass needs only `make`. It overrides `score` and `metrics` for metrics of its own.
     """
 
+    usual_learner: ClassVar[str] = "ppo"
+    """The learner that `jaxcomp.sweep` takes when it is given only this class."""
     ends_only_at_horizon: ClassVar[bool] = False
     """Whether every episode takes `horizon` steps, which saves learners from watching for an early end."""
     observes_own_rewards: ClassVar[bool] = False
@@ -125,17 +129,27 @@ class Episodic(Config):
         """Named scalars, from the sums of `score` with a leading axis of episodes."""
         return {name: total.mean() for name, total in totals.items()}
 
-    def play(self, key: jax.Array, agent: Agent, memory: Any) -> dict[str, jax.Array]:
-        """The sums of `score` over one episode of an agent that starts with `memory`."""
+    def _episode(self, key: jax.Array, agent: OpenAgent, memory: Any) -> tuple[_Progress, Callable[..., Any]]:
+        """An evaluation episode's start, and a function that takes one step of it."""
         reset_key, steps_key = jax.random.split(key)
 
-        def step(now: _Progress) -> tuple[_Progress, dict[str, jax.Array]]:
+        def step(now: _Progress) -> tuple[_Progress, Transition, dict[str, jax.Array]]:
             agent_key, env_key = jax.random.split(jax.random.fold_in(steps_key, now.time))
-            memory, action = agent(agent_key, now.memory, now.observation)
+            memory, action, thoughts = agent(agent_key, now.memory, now.observation)
             after = self.step(self.draw_noise(env_key), now.state, action)
-            done = after.terminated | after.truncated | (now.time + 1 >= self.horizon)
-            score = self.score(now.state, after)
-            return _Progress(done, now.time + 1, after.observation, after.state, memory), score
+            done = now.done | after.terminated | after.truncated | (now.time + 1 >= self.horizon)
+            later = _Progress(done, now.time + 1, after.observation, after.state, memory)
+            return later, after, {"action": action, **thoughts}
+
+        return _Progress(jnp.bool_(False), 0, *self.reset(reset_key, training=False), memory), step
+
+    def play(self, key: jax.Array, agent: Agent, memory: Any) -> dict[str, jax.Array]:
+        """The sums of `score` over one episode of an agent that starts with `memory`."""
+        start, advance = self._episode(key, lambda *args: (*agent(*args), {}), memory)
+
+        def step(now: _Progress) -> tuple[_Progress, dict[str, jax.Array]]:
+            later, after, _ = advance(now)
+            return later, self.score(now.state, after)
 
         def running(carry: tuple) -> jax.Array:
             now, _ = carry
@@ -146,7 +160,6 @@ class Episodic(Config):
             now, score = step(now)
             return now, jax.tree.map(jnp.add, totals, score)
 
-        start = _Progress(jnp.bool_(False), 0, *self.reset(reset_key, training=False), memory)
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, start)[1])
         _, totals = jax.lax.while_loop(running, accumulate, (start, zeros))
         return totals
@@ -154,6 +167,26 @@ class Episodic(Config):
     def evaluate(self, key: jax.Array, agent: Agent, memory: Any) -> Metrics:
         keys = jax.random.split(key, self.evaluation_episodes)
         return self.metrics(jax.vmap(lambda key: self.play(key, agent, memory))(keys))
+
+    def episode_key(self, key: jax.Array, number: jax.Array) -> jax.Array:
+        """The key with which `evaluate` plays this episode. Further episodes follow its last."""
+        evaluated = jax.random.split(key, self.evaluation_episodes)[number]
+        return jnp.where(number < self.evaluation_episodes, evaluated, jax.random.fold_in(key, number))
+
+    def transcribe(self, key: jax.Array, agent: OpenAgent, memory: Any) -> dict[str, jax.Array]:
+        """The episode that `play` plays from `key`, as a learner's `transcript`."""
+        start, advance = self._episode(key, agent, memory)
+
+        def step(now: _Progress, _: None) -> tuple[_Progress, dict[str, jax.Array]]:
+            later, after, row = advance(now)
+            scalars = {
+                f"info.{jax.tree_util.keystr(path, simple=True, separator='.')}": jnp.asarray(value)
+                for path, value in jax.tree.leaves_with_path(after.info)
+                if jnp.ndim(value) == 0 and not jnp.issubdtype(jnp.result_type(value), jax.dtypes.prng_key)
+            }
+            return later, {**row, "reward": after.reward, "played": ~now.done, **scalars}
+
+        return jax.lax.scan(step, start, length=self.horizon)[1]
 
 
 class GymnaxTask(Episodic):

@@ -1,5 +1,6 @@
 """The command line: argument parsing only. Commands import what they need, so `--help` is quick."""
 
+import gc
 import io
 import os
 import re
@@ -254,6 +255,7 @@ def bench(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at Python's default, collecting takes a tenth of a short command
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a folder's name need not be text

@@ -134,10 +134,10 @@ class Folder:
             return []
 
     def spans(self, kind: str) -> list[Span]:
-        return [span for span, _ in self.entries(kind)]
+        return sorted(filter(None, (_span_of(name, kind) for name in self._names(kind))))
 
     def table(self, kind: str, span: Span) -> Path:
-        return self.path / kind / f"{span.name}.parquet"
+        return self.path / f"{kind}/{span.name}.parquet"
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[Path]:

@@ -36,7 +36,7 @@ def claims(agent: str, runs: pd.DataFrame) -> Iterator[Claim]:
             yield Claim(
                 f"{where}: regret on the first trial",
                 paper="close to zero",
-                ours=stats.mean(first),
+                ours=stats.mean(first).within(0),
                 high=NEAR_ZERO,
                 shortened=short,
             )
@@ -52,7 +52,7 @@ def claims(agent: str, runs: pd.DataFrame) -> Iterator[Claim]:
             yield Claim(
                 f"{where}: regret on the first trial",
                 paper=f"chance ({chance})",
-                ours=stats.mean(first),
+                ours=stats.mean(first).within(0),
                 low=chance - NEAR_CHANCE,
                 high=chance + NEAR_CHANCE,
                 shortened=short,
@@ -60,7 +60,7 @@ def claims(agent: str, runs: pd.DataFrame) -> Iterator[Claim]:
             yield Claim(
                 f"{where}: regret on the fifth trial",
                 paper="catches up in 3 or 4 trials",
-                ours=stats.mean(last),
+                ours=stats.mean(last).within(0),
                 high=CAUGHT_UP,
                 shortened=short,
             )
@@ -96,7 +96,9 @@ def regret_curves(agents: dict[str, pd.DataFrame]) -> Plot:
                 label = f"{agent}, {'with' if curriculum else 'no'} curriculum"
                 style = {"color": colour, "marker": marker, "linestyle": DASHES[not curriculum], "capsize": 2}
                 style |= {"markersize": 5, "markerfacecolor": colour if curriculum else "white"}
-                lines[label] = ax.errorbar(trials, cell[TRIALS].mean(), cell[TRIALS].sem(), **style)
+                lines[label] = ax.errorbar(
+                    trials, cell[TRIALS].mean(), cell[TRIALS].sem(), label=label, **style
+                )
         ax.set(
             title=f"({letter}) {rule.capitalize()}", xlabel="Trial of the final sub-task", xticks=range(1, 6)
         )
@@ -113,7 +115,7 @@ def regret_curves(agents: dict[str, pd.DataFrame]) -> Plot:
 def by_trial(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """Mean regret on each trial, and its 95% interval."""
     cells = runs.groupby(keys, sort=False)
-    table = cells[TRIALS].agg(lambda values: stats.mean(values).text())
+    table = cells[TRIALS].agg(lambda values: stats.mean(values).within(0).text())
     table.columns = [name.replace("regret_", "trial ") for name in TRIALS]
     return table.assign(runs=cells.size()).reset_index()
 
@@ -131,7 +133,9 @@ def catch_up(runs: pd.DataFrame) -> Table:
 
 
 def first_regret(runs: pd.DataFrame, combinations: list[str]) -> stats.Estimate:
-    return stats.mean(runs[[f"regret_1_{name.replace('-', '_')}" for name in combinations]].mean(axis=1))
+    return stats.mean(
+        runs[[f"regret_1_{name.replace('-', '_')}" for name in combinations]].mean(axis=1)
+    ).within(0)
 
 
 def withheld(runs: pd.DataFrame, others: dict[str, pd.DataFrame]) -> Table:

@@ -61,7 +61,7 @@ def rl2_table(study: Study) -> pd.DataFrame:
                 "Runs": len(cell),
                 "Total reward": stats.mean(cell["episode_return"]).text(),
                 "Published": PUBLISHED.get((arms, trials), {}).get(agent, ""),
-                "Regret": stats.mean(cell["regret"]).text(),
+                "Regret": stats.mean(cell["regret"]).within(0).text(),
                 "Short of the optimum": gap,
             }
         )
@@ -71,15 +71,20 @@ def rl2_table(study: Study) -> pd.DataFrame:
 def wang_table(study: Study) -> pd.DataFrame:
     if (runs := _agents(study, "wang-bandit", "a2c")).empty:
         return runs
-    regret = runs.groupby(["prior", "agent"], sort=False)["regret"].agg(lambda cell: stats.mean(cell).text())
+    regret = runs.groupby(["prior", "agent"], sort=False)["regret"].agg(
+        lambda cell: stats.mean(cell).within(0).text()
+    )
     return regret.unstack(fill_value="", sort=False).rename_axis(index="Prior", columns=None).reset_index()
 
 
 def stay_figure(runs: pd.DataFrame) -> Plot:
     figure, (ax,) = panels()
     for index, (transition, hatch) in enumerate({"common": "", "rare": "//"}.items()):
-        stays = [stats.mean(runs[f"stay_{transition}_{paid}"]) for paid in ("rewarded", "unrewarded")]
-        values, errors = [stay.value for stay in stays], [stay.high - stay.value for stay in stays]
+        stays = [
+            stats.mean(runs[f"stay_{transition}_{paid}"]).within(0, 1) for paid in ("rewarded", "unrewarded")
+        ]
+        values, lows, highs = np.array([stay[:3] for stay in stays]).T
+        errors = values - lows, highs - values
         style = {"color": COLOURS[index], "hatch": hatch, "label": f"{transition.capitalize()} transition"}
         ax.bar(np.arange(2) + 0.4 * index - 0.2, values, 0.4, yerr=np.nan_to_num(errors, posinf=0), **style)
     ax.set_xticks(range(2), ["Rewarded", "Unrewarded"])

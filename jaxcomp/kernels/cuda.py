@@ -1,6 +1,9 @@
 """Build the fused CUDA kernel for a card."""
 
+import importlib.util
+import os
 import platform
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,13 +12,32 @@ from jaxcomp.kernels import build
 
 SOURCE = build.SOURCES / "lookup" / "cuda" / "lstm.cu"
 FLAGS = "-std=c++17", "-O3", "--use_fast_math"
+SYSTEM_COMPILERS = "nvcc", "/usr/local/cuda/bin/nvcc"
 # The shared memory that one block may have, by compute capability. Newer cards all have at least 99 KiB.
 SHARED_KIB = {70: 96, 72: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
 LIMITS = {"HIDDEN": 128, "SIGMOID": 64, "INPUTS": 48, "OUTPUTS": 16, "LENGTH": 128}
 
 
 def compiler() -> list[str]:
-    return build.find_compiler("NVCC", "nvcc", "/usr/local/cuda/bin/nvcc")
+    """The nvcc that came with JAX's CUDA build goes before the system's, since it suits the same drivers."""
+    wheels = importlib.util.find_spec("nvidia")
+    folders = (wheels and wheels.submodule_search_locations) or []
+    bundled = [str(Path(folder, "cu13", "bin", "nvcc")) for folder in folders]
+    try:
+        return build.find_compiler("NVCC", *bundled, *SYSTEM_COMPILERS)
+    except KernelUnavailable:
+        if os.environ.get("NVCC"):
+            raise
+        raise KernelUnavailable("nvcc was not found (install jaxcomp's `cuda` extra, or set $NVCC)") from None
+
+
+def link_flags() -> list[str]:
+    # The wheels keep CUDA's runtime in `lib`, and their nvcc looks in `lib64`.
+    libraries = Path(shutil.which(compiler()[0]) or "").resolve().parent.parent / "lib"
+    flags = [f"-L{libraries}"] if (libraries / "libcudart_static.a").is_file() else []
+    if shutil.which("g++"):  # nvcc's own choice. It splits at commas that are not escaped.
+        flags += ["-Xcompiler=" + flag.replace(",", r"\,") for flag in build.own_runtime(["g++"])]
+    return flags
 
 
 def defines(constants: Mapping[str, float], capability: int) -> list[str]:
@@ -35,6 +57,6 @@ def command(constants: Mapping[str, float], capability: int) -> list[str]:
 
 
 def library(constants: Mapping[str, float], capability: int) -> Path:
-    linked = [*command(constants, capability), "-shared", "-Xcompiler=-fPIC"]
+    linked = [*command(constants, capability), "-shared", "-Xcompiler=-fPIC", *link_flags()]
     fingerprint = build.run(*compiler(), "--version"), platform.machine(), platform.libc_ver()
     return build.build(SOURCE, linked, repr(fingerprint))

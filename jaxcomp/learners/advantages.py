@@ -4,6 +4,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxcomp import loops
+
 
 def gae(errors: jax.Array, decays: jax.Array) -> jax.Array:
     """Advantages from one-step errors, both `[T, ...]`. A decay is λ times the discount, 0 at an end."""
@@ -14,4 +16,4 @@ def gae(errors: jax.Array, decays: jax.Array) -> jax.Array:
         advantage = error + decay * later
         return advantage, advantage
 
-    return jax.lax.scan(step_back, jnp.zeros_like(errors[0]), (errors, decays), reverse=True)[1]
+    return loops.scan(step_back, jnp.zeros_like(errors[0]), (errors, decays), reverse=True)[1]

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
+from jaxcomp import loops
 from jaxcomp.errors import UsageError
 from jaxcomp.learners import optimisers
 from jaxcomp.learners.advantages import gae
@@ -238,7 +239,7 @@ class PPO(Learner):
             jax.vmap(jax.vmap(task.draw_noise))(jax.random.split(env_key, shape)),
             jax.vmap(jax.vmap(self.begin))(jax.random.split(reset_key, shape)),
         )
-        return jax.lax.scan(step, (state.cursor, state.memory), drawn)
+        return loops.scan(step, (state.cursor, state.memory), drawn)
 
     def advantages(self, network: Network, state: State, steps: Step) -> tuple[jax.Array, jax.Array]:
         """The advantage and the value of each step, in the task's own units."""
@@ -325,7 +326,8 @@ class PPO(Learner):
         )
 
         # Equal targets leave nothing to explain. An infinity would mark the run as diverged.
-        explained = 1 - advantages.var() / targets.var()
+        # Without the fence, XLA fuses this sum with others, and not alike in an update's two copies.
+        explained = 1 - advantages.var() / loops.fence(targets).var()
         explained = jnp.where(jnp.isfinite(explained), explained, jnp.nan)
 
         state = self.learn(state, batch, shuffle_key)
@@ -341,7 +343,7 @@ class PPO(Learner):
         )
 
     def train(self, state: State, steps: jax.Array) -> State:
-        return jax.lax.fori_loop(0, steps, lambda _, state: self.update(state), state)
+        return loops.repeat(steps, lambda _, state: self.update(state), state)
 
     def weights(self, state: State) -> Weights:
         return state.weights

@@ -6,6 +6,7 @@ The reset gate, the update gate and the candidate lie along the last axis in tha
 import jax
 import jax.numpy as jnp
 
+from jaxcomp import loops
 from jaxcomp.models.linear import kernel_gradient
 
 
@@ -38,7 +39,7 @@ def _forward(kernel: jax.Array, driven: jax.Array, first: jax.Array, kept: jax.A
         hidden = step(driven, recurrent, kept * hidden)
         return hidden, (hidden, recurrent)
 
-    hidden, recurrent = jax.lax.scan(advance, first, (driven, kept))[1]
+    hidden, recurrent = loops.scan(advance, first, (driven, kept))[1]
     return hidden, (kernel, driven, first, kept, hidden, recurrent)
 
 
@@ -62,7 +63,7 @@ def _backward(saved: tuple, d_hidden: jax.Array) -> tuple:
         return kept * (d_state * update + spread(d_state, slopes) @ transposed), d_state
 
     steps = d_hidden, slopes, update, kept
-    d_state = jax.lax.scan(step_back, jnp.zeros_like(first), steps, reverse=True)[1]
+    d_state = loops.scan(step_back, jnp.zeros_like(first), steps, reverse=True)[1]
     d_driven = spread(d_state, jnp.stack([by_reset, by_update, by_candidate], axis=-2))
     return kernel_gradient(previous, spread(d_state, slopes)), d_driven, None, None
 

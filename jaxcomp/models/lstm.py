@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcomp import loops
+
 
 class Memory(NamedTuple):
     cell: jax.Array
@@ -76,4 +78,4 @@ def backward(
 
     zeros = jnp.zeros_like(d_hidden[0])
     steps = d_hidden, hidden_by_cell, f, jnp.concatenate(derivatives, axis=-1), kept
-    return jax.lax.scan(step_back, Memory(zeros, zeros), steps, reverse=True)[1]
+    return loops.scan(step_back, Memory(zeros, zeros), steps, reverse=True)[1]

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxcomp import loops
 from jaxcomp.protocol import Kernel, Learner, State, has_nan
 from jaxcomp.sweeps.state import Arrays, flatten, keys, state_shapes, unflatten
 
@@ -156,7 +157,8 @@ class Engine:
             counts = steps.reshape(self.blocks, -1).max(axis=1)
             return self._map(one, learners, seeds, arrays, counts, in_axes=(0, 0, 0, None))
 
-        return self._compile(many, self.shapes, np.int32(0), donate=(2,))
+        with loops.shaped_for(self.devices[0].platform):
+            return self._compile(many, self.shapes, np.int32(0), donate=(2,))
 
     @cached_property
     def _evaluate(self) -> Any:

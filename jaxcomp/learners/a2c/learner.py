@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
+from jaxcomp import loops
 from jaxcomp.errors import KernelUnavailable, UsageError
 from jaxcomp.learners import optimisers
 from jaxcomp.learners.a2c import early_end, fused
@@ -150,6 +151,11 @@ class A2C(Learner):
     def used_discount(self) -> float:
         return self.task.discount if self.discount is None else self.discount
 
+    @property
+    def plays_every_step(self) -> bool:
+        """On an accelerator, asking whether all episodes have ended costs more than a few idle steps."""
+        return self.task.ends_only_at_horizon or loops.unrolls(min(self.task.horizon, self.unroll))
+
     def entropy_weight_at(self, episode: jax.Array) -> jax.Array:
         return self.entropy_weight * (1 - episode / max(self.episodes, 1))
 
@@ -215,8 +221,8 @@ class A2C(Learner):
 
         draws = jax.vmap(self.draw, out_axes=1)(keys)
         carry = cursor.memory, cursor.observation, cursor.state, ~cursor.running, jnp.bool_(True)
-        if self.task.ends_only_at_horizon:
-            (carry, record), taken = jax.lax.scan(step, carry, draws), length
+        if self.plays_every_step:
+            (carry, record), taken = loops.scan(step, carry, draws), length
         else:
             carry, record, taken = early_end.scan_while(step, carry, draws, lambda carry: carry[-1])
         memory, observation, state, *_ = carry
@@ -267,7 +273,7 @@ class A2C(Learner):
             def gradient(steps: int) -> Weights:
                 return jax.grad(self.loss)(weights, rollout.first(steps), entropy_weight)
 
-            if self.task.ends_only_at_horizon:
+            if self.plays_every_step:
                 return cursor, gradient(taken)
             return cursor, early_end.on_first_steps(gradient, taken, len(rollout.mask))
 
@@ -301,9 +307,7 @@ class A2C(Learner):
         # Under vmap, a count that depends on the state costs a select of the whole state on each update.
         count = steps if batch == 1 else due - done
         with jax.default_matmul_precision("highest"):
-            state = jax.lax.fori_loop(
-                0, count, lambda i, state: self.update(state, (done + i) * batch), state
-            )
+            state = loops.repeat(count, lambda i, state: self.update(state, (done + i) * batch), state)
         return state._replace(episodes=state.episodes + steps)
 
     def evaluate(self, state: State) -> Metrics:

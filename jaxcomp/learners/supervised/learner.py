@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxcomp import loops
 from jaxcomp.errors import KernelUnavailable, UsageError
 from jaxcomp.learners import optimisers
 from jaxcomp.learners.supervised.fused import cpu_kernel
@@ -20,7 +21,7 @@ from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, part, static, trace
 from jaxcomp.tasks.tokens import Episode, TokenTask, check_tokens, join
 
 PRECISIONS = {"float32": "float32", "tf32": "tensorfloat32"}
-BLOCK = 128  # episodes drawn at once
+BLOCK = 128  # episodes drawn at once on a CPU
 
 
 class Supervised(Learner):
@@ -110,16 +111,13 @@ class Supervised(Learner):
         # Under vmap, a count that depends on the state would cost a select of the whole state per update.
         updates = steps if batch == 1 else (state.episode + steps) // batch - state.adam.count
 
-        def train_block(index: jax.Array, state: TrainState) -> TrainState:
-            drawn = self.draw(state.key, state.adam.count * batch + jnp.arange(block * batch))
-            inputs, targets = (tokens.reshape(block, batch, -1) for tokens in drawn)
-            count = jnp.minimum(block, updates - index * block)
-            return jax.lax.fori_loop(
-                0, count, lambda i, s: self.update(s, Episode(inputs[i], targets[i])), state
-            )
+        def prepare(first: jax.Array, size: int, state: TrainState) -> loops.Update:
+            drawn = self.draw(state.key, state.adam.count * batch + jnp.arange(size * batch))
+            inputs, targets = (tokens.reshape(size, batch, -1) for tokens in drawn)
+            return lambda i, state: self.update(state, Episode(inputs[i], targets[i]))
 
         with jax.default_matmul_precision(PRECISIONS[self.precision]):
-            state = jax.lax.fori_loop(0, (updates + block - 1) // block, train_block, state)
+            state = loops.repeat_in_blocks(updates, block, prepare, state)
         return state._replace(episode=state.episode + steps)
 
     def evaluate(self, state: TrainState) -> Metrics:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
+from jaxcomp import loops
 from jaxcomp.errors import UsageError, unknown
 from jaxcomp.models import gru, lstm
 from jaxcomp.models.agent import modules
@@ -97,7 +98,7 @@ def _lstm_forward(kernel: jax.Array, driven: jax.Array, first: lstm.Memory, kept
         tape = lstm.step(driven + (kept * memory.hidden) @ kernel, kept * memory.cell)
         return tape.memory, tape
 
-    tape = jax.lax.scan(step, first, (driven, kept))[1]
+    tape = loops.scan(step, first, (driven, kept))[1]
     hidden = tape.memory.hidden
     return hidden, (kernel, first, kept, tape, hidden)
 
@@ -144,7 +145,7 @@ class FlaxCell(Core):
             inputs, carries_on = now
             return self(self.forget(memory, carries_on), inputs)
 
-        return jax.lax.scan(step, memory, (inputs, carries_on))[1]
+        return loops.scan(step, memory, (inputs, carries_on))[1]
 
 
 STOCK = {"gru": GRU, "lstm": LSTM, "none": Core}

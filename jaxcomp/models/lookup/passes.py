@@ -1,9 +1,12 @@
 """`LookupNetwork`'s forward and backward passes, arranged for training many networks at once."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import optax
 
+from jaxcomp import loops
 from jaxcomp.models import lstm
 from jaxcomp.models.lookup.network import Weights
 from jaxcomp.tasks.tokens import NO_TARGET, Episode
@@ -23,24 +26,44 @@ def _delayed(x: jax.Array) -> jax.Array:
     return jnp.concatenate([jnp.zeros_like(x[:1]), x[:-1]])
 
 
+def _with_one_product(weights: Weights) -> tuple[Callable, Callable]:
+    """From a hidden state to its share of the next gates, and to the logits.
+
+    Unrolled, XLA finds that the two make the same product, which saves a launch on each step.
+    """
+    size = len(weights.sigmoid) - 1
+    joined = jnp.concatenate([weights.lstm[:size], weights.sigmoid[:-1]], axis=1)
+
+    def to_logits(hidden: jax.Array) -> jax.Array:
+        return _dense(weights.output, jax.nn.sigmoid((hidden @ joined)[4 * size :] + weights.sigmoid[-1]))
+
+    return lambda hidden: (hidden @ joined)[: 4 * size], to_logits
+
+
 def _forward(weights: Weights, episode: Episode, teacher: bool) -> tuple[lstm.Tape, jax.Array]:
     """The LSTM's tape, and each step's output token, which the next step sees."""
     size, outputs = len(weights.sigmoid) - 1, weights.output.shape[1]
     recurrent, bias = weights.lstm[:size], weights.lstm[-1]
     by_input, by_output = weights.lstm[size : -outputs - 1], weights.lstm[-outputs - 1 : -1]
 
+    to_gates, to_logits = (
+        _with_one_product(weights)
+        if not teacher and loops.unrolls(len(episode.inputs))
+        else (lambda hidden: hidden @ recurrent, lambda hidden: _logits(weights, hidden))
+    )
+
     def step(carry: tuple, now: Episode) -> tuple[tuple, tuple]:
         memory, previous = carry
         embedded = bias + by_input[now.inputs] + jnp.where(previous == NO_TARGET, 0, by_output[previous])
-        tape = lstm.step(embedded + memory.hidden @ recurrent, memory.cell)
+        tape = lstm.step(embedded + to_gates(memory.hidden), memory.cell)
         memory, output = tape.memory, now.targets
         if not teacher:
-            output = jnp.where(output == NO_TARGET, output, jnp.argmax(_logits(weights, memory.hidden)))
+            output = jnp.where(output == NO_TARGET, output, jnp.argmax(to_logits(memory.hidden)))
         output = output.astype(jnp.int32)
         return (memory, output), (tape, output)
 
     zeros = jnp.zeros(size, jnp.float32)
-    return jax.lax.scan(step, (lstm.Memory(zeros, zeros), jnp.int32(NO_TARGET)), episode)[1]
+    return loops.scan(step, (lstm.Memory(zeros, zeros), jnp.int32(NO_TARGET)), episode)[1]
 
 
 def correct_tokens(weights: Weights, episodes: Episode) -> jax.Array:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxcomp import loops
 from jaxcomp.errors import UsageError, unknown
 from jaxcomp.overrides import require_stock_training
 from jaxcomp.protocol import Config, Kernel, Keys, Learner, Metrics, State, has_nan, part, static
@@ -145,15 +146,17 @@ class Evolution(Learner):
         self, state: Population, steps: jax.Array, train: Callable, select: Callable
     ) -> Population:
         """Alternate `train` and `select`, for one population or for a batch of them."""
-        stop = state.step + steps
 
-        def generation(state: Population) -> Population:
-            count = jnp.minimum(stop - state.step, self.generation_steps - state.step % self.generation_steps)
+        def generation(carry: tuple[Population, jax.Array]) -> tuple[Population, jax.Array]:
+            state, left = carry
+            # Under vmap, a count that depends on the state would cost a select of every member per update.
+            count = jnp.minimum(left, loops.least(self.generation_steps - state.step % self.generation_steps))
             state = state._replace(members=train(state, count), step=state.step + count)
             due = self._due(state.step) & (count > 0)
-            return jax.lax.cond(due.any(), lambda: _where(due, select(state), state), lambda: state)
+            state = jax.lax.cond(due.any(), lambda: _where(due, select(state), state), lambda: state)
+            return state, left - count
 
-        return jax.lax.while_loop(lambda state: jnp.any(state.step < stop), generation, state)
+        return jax.lax.while_loop(lambda carry: jnp.any(carry[1] > 0), generation, (state, steps))[0]
 
     def train(self, state: Population, steps: jax.Array) -> Population:
         def train(state: Population, count: jax.Array) -> State:

@@ -118,6 +118,22 @@ def test_random_search_draws_once_and_copies_nobody():
     assert_same((start.settings, start.members["mark"]), (end.settings, end.members["mark"]))
 
 
+def test_members_get_one_count_for_all_runs_even_if_those_are_out_of_step():
+    """With a count for each run, a member's loop would select its whole state on every update."""
+
+    class Watched(Walker):
+        def train(self, state, steps):
+            jax.debug.callback(lambda _: calls.append(1), steps)  # called for each run that has its own
+            return super().train(state, steps)
+
+    calls, lead = [], [0, 3, 3, 10, 14]
+    together = jax.jit(jax.vmap(Evolution.train, (None, 0, None)))
+    together(LEARNER.replace(member=Watched()), run(LEARNER, lead), 2)
+    jax.effects_barrier()
+    assert len(calls) == 1
+    assert_same(together(LEARNER, run(LEARNER, lead), 25), run(LEARNER, lead, 25))
+
+
 def test_the_fused_path_agrees_even_if_runs_are_out_of_step():
     runs = jax.tree.map(lambda x: jnp.full(5, x), LEARNER)
     steps = [0, 5, 10, 33, 120]

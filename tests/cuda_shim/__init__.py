@@ -19,10 +19,13 @@ def _build(source, flags, constants, capability):
     return build.build(source, [*compiler, *FLAGS, *flags, *cuda.defines(constants, capability)], fingerprint)
 
 
-def load(learner, devices=(), capability=90):
-    """A stand-in for `gpu.load`: the same handler, registered for the CPU."""
-    flags = "-shared", "-fPIC", "-x", "c++"
-    return build.register(_build(cuda.SOURCE, flags, fused.constants(learner), capability), "cpu")
+def library(learner, devices=(), capability=90):
+    """A stand-in for `gpu.library`: the same handler, built for the CPU."""
+    return _build(cuda.SOURCE, ("-shared", "-fPIC", "-x", "c++"), fused.constants(learner), capability)
+
+
+def load(learner, capability=90):
+    return build.register(library(learner, capability=capability), "cpu")
 
 
 def sanitize(constants, capability, sanitizers, **environment):

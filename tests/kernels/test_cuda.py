@@ -15,7 +15,7 @@ from cuda_shim.compare import assert_matches_flax
 
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.kernels import build, cuda
-from jaxcomp.learners.supervised import fused, gpu
+from jaxcomp.learners.supervised import fused, gpu, self_check
 from jaxcomp.learners.supervised.learner import Supervised
 from jaxcomp.sweeps.engine import Engine
 from jaxcomp.tasks.lookup import Lookup
@@ -51,11 +51,12 @@ def case(request, monkeypatch):
 
 
 @pytest.fixture
-def emulated(monkeypatch):
-    """Make the GPU path load the emulated kernel."""
-    monkeypatch.setattr(gpu, "load", cuda_shim.load)
+def emulated(monkeypatch, tmp_path):
+    """Make the GPU path load the emulated kernel, with no self-check remembered."""
+    monkeypatch.setattr(gpu, "library", cuda_shim.library)
+    monkeypatch.setattr(gpu, "cache_folder", lambda: tmp_path)
     monkeypatch.setattr(jax, "local_devices", lambda: jax.devices()[:1])
-    gpu._check.cache_clear()
+    gpu._in_child.cache_clear()
 
 
 def test_matches_flax_and_optax(case):
@@ -79,7 +80,7 @@ def test_the_race_check_fails_without_any_one_barrier(line):
 
 @pytest.mark.slow
 def test_passes_its_self_check_and_trains_in_a_sweep_on_several_devices(emulated):
-    kernel, seeds = SMALL.fused("gpu", True), np.arange(3)  # with two devices, one slot is padding
+    kernel, seeds = SMALL.fused("gpu", False), np.arange(3)  # with two devices, one slot is padding
     engine = Engine(SMALL, len(seeds), kernel, jax.devices()[:2])
     batch = engine.place([SMALL], np.zeros_like(seeds), seeds, seeds)
 
@@ -115,13 +116,90 @@ def test_a_failed_cuda_call_is_refused(emulated, monkeypatch):
 
 def test_a_nan_counts_as_a_difference():
     start, expected = (np.zeros(2), np.zeros(2)), (np.ones(2), np.ones(2))
-    assert gpu._distance(start, expected, expected) == 0
-    assert np.isnan(gpu._distance(start, (np.ones(2), np.array([1, np.nan])), expected))
+    assert self_check.distance(start, expected, expected) == 0
+    assert np.isnan(self_check.distance(start, (np.ones(2), np.array([1, np.nan])), expected))
 
 
-def test_is_used_only_when_requested(emulated):
-    with pytest.raises(KernelUnavailable, match="--kernel fused"):
+def test_the_self_check_uses_a_learner_with_the_same_kernel(case):
+    constants = fused.constants(case[0])
+    assert fused.constants(self_check.probe(constants)) == constants
+
+
+def test_a_crash_ends_only_the_self_check(emulated, monkeypatch, tmp_path):
+    (source := tmp_path / "crash.cc").write_text(
+        "#include <csignal>\nstatic int fatal = std::raise(SIGSEGV);"
+    )
+    subprocess.run(["c++", "-shared", "-fPIC", source, "-o", tmp_path / "crash.so"], check=True)
+    monkeypatch.setattr(gpu, "library", lambda *_: tmp_path / "crash.so")
+    for requested in False, True:
+        with pytest.raises(KernelUnavailable, match=r"crashed in its self-check \(Segmentation fault"):
+            SMALL.fused("gpu", requested)
+
+
+@pytest.fixture
+def child(emulated, monkeypatch, tmp_path):
+    """Gives the self-check's module another source."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(gpu, "library", lambda *_: tmp_path / "kernel.so")
+    monkeypatch.setattr(gpu, "register", lambda *_: "kernel")
+    monkeypatch.setattr(gpu, "SELF_CHECK", name := f"stand_in_{tmp_path.name}")
+
+    def write(source):
+        (tmp_path / f"{name}.py").write_text(source)
+        gpu._in_child.cache_clear()
+
+    return write
+
+
+def test_a_hung_self_check_is_ended(child, monkeypatch):
+    child("import signal; signal.pause()")
+    monkeypatch.setattr(gpu, "SECONDS", 0.2)
+    with pytest.raises(KernelUnavailable, match="did not end"):
+        SMALL.fused("gpu", True)
+
+
+def test_a_pass_is_remembered_for_that_library_and_card(child, monkeypatch, tmp_path):
+    child(f"import os; assert os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'] == 'false'; print({gpu.PASSED!r})")
+    SMALL.fused("gpu", False)
+    child(f"print({gpu.REFUSED!r} + 'asked again')")
+    SMALL.fused("gpu", False)
+    with monkeypatch.context() as other, pytest.raises(KernelUnavailable, match="asked again"):
+        other.setenv("CUDA_VISIBLE_DEVICES", "another")
         SMALL.fused("gpu", False)
+    monkeypatch.setattr(gpu, "library", lambda *_: tmp_path / "another.so")
+    with pytest.raises(KernelUnavailable, match="asked again"):
+        SMALL.fused("gpu", False)
+
+
+def test_a_card_that_refuses_a_second_process_is_checked_in_this_one_on_request(child):
+    child(
+        "if __name__ == '__main__': raise RuntimeError('the device is busy')\n"
+        "checked = []\n"
+        "def check(target, *_): checked.append(target)"
+    )
+    with pytest.raises(KernelUnavailable, match=r"the device is busy.*--kernel fused"):
+        SMALL.fused("gpu", False)
+    SMALL.fused("gpu", True)
+    SMALL.fused("gpu", False)
+    assert sys.modules[gpu.SELF_CHECK].checked == ["kernel"]
+
+
+def test_the_extra_s_nvcc_goes_before_the_system_s(monkeypatch, tmp_path):
+    toolkit = tmp_path / "nvidia" / "cu13"
+    for file in toolkit / "bin" / "nvcc", toolkit / "lib" / "libcudart_static.a", tmp_path / "nvcc":
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch(0o755)
+    monkeypatch.delenv("NVCC", raising=False)
+    monkeypatch.delitem(sys.modules, "nvidia", raising=False)
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    monkeypatch.setattr(cuda, "SYSTEM_COMPILERS", [str(tmp_path / "nvcc")])
+    assert cuda.compiler() == [str(toolkit / "bin" / "nvcc")]
+    assert f"-L{toolkit.resolve() / 'lib'}" in cuda.link_flags()
+    shutil.rmtree(toolkit)
+    assert cuda.compiler() == [str(tmp_path / "nvcc")]
+    (tmp_path / "nvcc").unlink()
+    with pytest.raises(KernelUnavailable, match="`cuda` extra"):
+        cuda.compiler()
 
 
 @pytest.mark.parametrize(

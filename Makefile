@@ -4,7 +4,10 @@ OUT ?= out/$(SCALE)
 PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null \
 	&& echo $$python && break; done)
-EXTRAS := dev$(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo ,cuda)
+# A login node has no card: there, `make install CUDA=1` takes JAX's CUDA build for the jobs.
+CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo 1)
+comma := ,
+EXTRAS := dev$(if $(filter-out 0,$(CUDA)),$(comma)cuda)
 READY := .venv/ready-$(EXTRAS)
 BIN := .venv/bin
 PEOPLE := $(if $(HUMAN_DATA),--human-data "$(HUMAN_DATA)")
@@ -17,7 +20,7 @@ $(READY): pyproject.toml constraints.txt
 	@test -x $(BIN)/pip -o -n "$(PYTHON)" || { echo "jaxcomp needs Python 3.11 or 3.12. Name it: make PYTHON=/path/to/python" >&2; exit 2; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$(EXTRAS)]'
-	@touch $@
+	@touch $@ .venv/ready-dev
 
 reproduce: $(READY)
 	$(BIN)/jaxcomp reproduce --scale $(SCALE) --out "$(OUT)" $(PEOPLE) $(addprefix --slurm ,$(SLURM))
@@ -48,6 +51,7 @@ test-slurm: $(READY)
 	$(BIN)/pytest -m slurm tests/sweeps/test_slurm.py
 
 cuda-check: $(READY)
+	$(BIN)/python benchmarks/launch_check.py
 	$(BIN)/python benchmarks/cuda_check.py
 
 gpu-check: $(READY)

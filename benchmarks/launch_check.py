@@ -1,0 +1,114 @@
+"""Compile each learner's XLA path for an H100 without a card, and count its launches and host waits."""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import hlo
+import jax
+import jaxlib
+from jax.experimental import topologies
+
+from jaxcomp import loops
+from jaxcomp.sweeps import devices
+from jaxcomp.sweeps.engine import Engine
+from jaxcomp.sweeps.experiment import Experiment
+from jaxcomp.sweeps.schema import Schema
+
+HERE = Path(__file__).resolve().parent
+TOOLKIT = "13.0.88"  # XLA needs its ptxas and libdevice
+RUNS = 1024
+UPDATES_A_WAIT = 32  # at least
+
+
+class Case(NamedTuple):
+    experiment: str
+    settings: dict[str, Any]
+    most_launches: float = math.inf
+
+
+CASES = {  # the slowest to compile come first
+    "a2c": Case("bandit-meta-rl", {}, 250),
+    "ppo": Case("gymnax-ppo", {}),
+    "lookup-search": Case("lookup-search", {}, 125),
+    "lookup-haystack": Case("lookup-haystack", {}, 125),
+    "batches": Case("lookup-haystack", {"batch_size": 8, "bits": 1, "feedback": "teacher"}),
+}
+
+
+def install_compiler() -> Path:
+    """A folder with JAX's CUDA plugin, without the gigabytes of libraries that only a card needs."""
+    folder = HERE.parent / "build" / f"xla-cuda-{jaxlib.__version__}-{TOOLKIT}-{sys.implementation.cache_tag}"
+    if not folder.is_dir():
+        wheels = [f"jax-cuda13-{name}=={jaxlib.__version__}" for name in ("pjrt", "plugin")]
+        wheels += [f"nvidia-{name}=={TOOLKIT}" for name in ("cuda-nvcc", "nvvm")]
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"]
+        folder.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            if subprocess.run([*pip, "--target", f"{scratch}/all", *wheels]).returncode:
+                sys.exit("Cannot install JAX's CUDA plugin. This check needs Linux and a package index.")
+            Path(scratch, "all").rename(folder)
+    return folder
+
+
+def h100() -> list[Any]:
+    """A device that can be compiled for, but cannot run anything. Call this before JAX starts."""
+    folder = install_compiler()
+    sys.path.insert(0, str(folder))
+    # Autotuning would need the card.
+    os.environ["XLA_FLAGS"] = f'--xla_gpu_cuda_data_dir="{folder}/nvidia/cu13" --xla_gpu_autotune_level=0'
+    jax.config.update("jax_platforms", "cpu")
+    card = (HERE / "h100.txtpb").read_text()
+    return topologies.get_topology_desc("h100", "cuda", target_config=card, topology="1x1x1").devices
+
+
+def compiled(card: list[Any], case: Case) -> hlo.Program:
+    experiment = Experiment.read(case.experiment)
+    learner = Schema(experiment.parts).build({**experiment.settings, **case.settings})
+    return hlo.parse(Engine(learner, RUNS, None, card)._train.as_text())
+
+
+def judge(program: hlo.Program, most_launches: float) -> tuple[hlo.Cost, list[str]]:
+    """The cost of an update in a whole round of `loops.repeat`, and what is wrong with it."""
+    nested = list(hlo.nested_loops(program))
+    rounds = [(hlo.cost(program, body), loop) for body, loop in nested if loop.turns == loops.ROUND]
+    rests = [hlo.arithmetic(program, loop.calls[0]) for _, loop in nested if loop.turns is None]
+    if not rounds:
+        return hlo.Cost(math.nan, math.nan), [f"no loop of {loops.ROUND} updates"]
+    whole, loop = max(rounds)
+    cost = hlo.Cost(whole.launches / loops.ROUND, (whole.waits + 1) / loops.ROUND)
+    faults = {
+        f"over {most_launches} launches": cost.launches > most_launches,
+        f"over one wait in {UPDATES_A_WAIT} updates": cost.waits > 1 / UPDATES_A_WAIT,
+        "an update after the last round may round otherwise": hlo.arithmetic(program, loop.calls[0])
+        not in rests,
+    }
+    return cost, [fault for fault, found in faults.items() if found]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=CASES, help="one case; may be repeated")
+    cases = {name: CASES[name] for name in parser.parse_args().only or CASES}
+    card, failed = h100(), False
+    print(f"One update of {RUNS:,} runs, compiled for an H100 by JAX {jax.__version__}. Nothing is run.\n")
+    print("| Case | Launches | Updates a wait for the host | |\n|---|--:|--:|---|", flush=True)
+    with ThreadPoolExecutor(devices.cores()) as pool:
+        programs = pool.map(partial(compiled, card), cases.values())
+        for (name, case), program in zip(cases.items(), programs, strict=True):
+            cost, faults = judge(program, case.most_launches)
+            verdict = f"FAILED: {'; '.join(faults)}" if faults else "ok"
+            print(f"| {name} | {cost.launches:,.1f} | {1 / cost.waits:.3g} | {verdict} |", flush=True)
+            failed |= bool(faults)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

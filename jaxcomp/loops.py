@@ -56,8 +56,8 @@ def repeat(count: jax.Array, update: Update, state: Any) -> Any:
     if not _accelerator.value:
         return jax.lax.fori_loop(0, count, update, state)
 
-    def prepare(first: jax.Array, size: int, state: Any) -> Update:
-        return lambda i, state: update(first + i, state)
+    def prepare(block: jax.Array, size: int, state: Any) -> Update:
+        return lambda i, state: update(block * size + i, state)
 
     return repeat_in_blocks(count, ROUND, prepare, state)
 
@@ -67,12 +67,12 @@ def repeat_in_blocks(
 ) -> Any:
     """Make `count` updates in blocks that share some work, such as drawing their data.
 
-    `prepare(first, size, state)` gives the update for the block of `size` that starts at update `first`.
+    `prepare(index, size, state)` gives the update within a block, which counts from 0 to at most `size`.
     """
     size = ROUND if _accelerator.value else cpu_block
 
     def block(index: jax.Array, state: Any, whole: bool = False) -> Any:
-        update = prepare(index * size, size, state)
+        update = prepare(index, size, state)
         length = size if whole else jnp.minimum(size, count - index * size)
         return jax.lax.fori_loop(0, length, _fenced(update), state)
 

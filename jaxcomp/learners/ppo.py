@@ -326,8 +326,7 @@ class PPO(Learner):
         )
 
         # Equal targets leave nothing to explain. An infinity would mark the run as diverged.
-        # Without the fence, XLA fuses this sum with others, and not alike in an update's two copies.
-        explained = 1 - advantages.var() / loops.fence(targets).var()
+        explained = 1 - advantages.var() / targets.var()
         explained = jnp.where(jnp.isfinite(explained), explained, jnp.nan)
 
         state = self.learn(state, batch, shuffle_key)

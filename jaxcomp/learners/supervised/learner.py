@@ -111,7 +111,7 @@ class Supervised(Learner):
         # Under vmap, a count that depends on the state would cost a select of the whole state per update.
         updates = steps if batch == 1 else (state.episode + steps) // batch - state.adam.count
 
-        def prepare(first: jax.Array, size: int, state: TrainState) -> loops.Update:
+        def prepare(index: jax.Array, size: int, state: TrainState) -> loops.Update:
             drawn = self.draw(state.key, state.adam.count * batch + jnp.arange(size * batch))
             inputs, targets = (tokens.reshape(size, batch, -1) for tokens in drawn)
             return lambda i, state: self.update(state, Episode(inputs[i], targets[i]))

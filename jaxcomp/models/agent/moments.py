@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxcomp import loops
+
 
 class Moments(NamedTuple):
     mean: jax.Array
@@ -17,7 +19,8 @@ class Moments(NamedTuple):
     def mixed_with(self, batch: jax.Array, weight: Any) -> "Moments":
         """Those of a mixture that gives `batch`, with any leading axes, the share `weight`."""
         axes = tuple(range(batch.ndim - self.mean.ndim))
-        shift = (batch - self.mean).mean(axes)
+        # Unfenced, XLA fuses this sum with either of the variance's, and not alike in an update's two copies.
+        shift = (loops.fence(batch) - self.mean).mean(axes)
         variance = (1 - weight) * (self.variance + weight * shift**2) + weight * batch.var(axes)
         return Moments(self.mean + weight * shift, variance)
 

@@ -1,198 +1,100 @@
-"""`make gpu-check`: everything that needs a card. Correctness first, then speed beside plain Flax `vmap`."""
+"""`make gpu-check`: everything that needs a card. Correctness first, then speed beside plain Flax `vmap`.
+
+Each stage has a process of its own, so that a crash, a hang or a CUDA error leaves the others to report.
+"""
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
-import jax
-import numpy as np
+import psutil
 
-from jaxcomp.bench import harness
-from jaxcomp.bench.bandit import cases as bandit
-from jaxcomp.bench.lookup import cases as lookup
-from jaxcomp.errors import KernelUnavailable
-from jaxcomp.kernels import build, cuda
-from jaxcomp.learners.supervised import fused, gpu
-from jaxcomp.learners.supervised.learner import Supervised
-from jaxcomp.reports import stats
-from jaxcomp.sweeps import devices
-from jaxcomp.sweeps.engine import Engine
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-import cuda_shim
-from cuda_shim.compare import assert_matches_flax
-
-SEARCH = 50_000 * 2_000_000  # episodes in the paper's search
-LAST_START = time.monotonic() + 390  # no timing starts later, so that the whole takes under 8 minutes
-STALE = {"feedback": "own", "staleness": 40}  # as in lookup-search
+# No import of JAX here: this process must leave the card to the stages.
+STAGES = Path(__file__).with_name("gpu_stages.py")
+CHECKS = "ppo", "bandit", "auto", "command", "lookup", "kernel", "sanitizer"
+TIMINGS = "time-lookup", "time-bandit", "time-ppo"
+CHECK_SECONDS, ALL_SECONDS = 240, 465  # from the start, when the checks and when the timings are stopped
 
 
-def matches_flax(learner: Supervised) -> str:
-    short = learner.replace(task=learner.task.replace(atomic_episodes=10, mixed_episodes=10))
-    error = assert_matches_flax(gpu.load(short, jax.local_devices()), short)
-    return f"largest difference in a weight {error:.1e}"
+def run_stage(stage: str, rehearsal: bool, deadline: float) -> bool:
+    """Run a stage in a child process until `deadline`, and print all that it said."""
+    command = [sys.executable, STAGES, stage, str(deadline), "rehearsal" if rehearsal else "card"]
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        child = subprocess.Popen(command, stdout=output, stderr=output)
+        try:
+            status = child.wait(max(deadline - time.time(), 0))
+            verdict = f"Stage {stage} FAILED with exit status {status}.\n" if status else ""
+        except subprocess.TimeoutExpired:
+            verdict = f"Stage {stage} FAILED: it ran out of time.\n"
+            for process in [*psutil.Process(child.pid).children(recursive=True), child]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        output.seek(0)
+        print(output.read() + verdict, end="", flush=True)
+    return not verdict
 
 
-def with_less_shared_memory(learner: Supervised, kib: int) -> str:
-    with mock.patch.dict(cuda.SHARED_KIB, dict.fromkeys(cuda.SHARED_KIB, kib)):
-        return matches_flax(learner.replace(stop_at_error=True, staleness=3, weight_decay=0.1))
+def run_all(stages: list[str], rehearsal: bool, began: float) -> list[str]:
+    """The stages that failed."""
+    run = partial(run_stage, rehearsal=rehearsal)
+    checks, timings = ([stage for stage in kind if stage in stages] for kind in (CHECKS, TIMINGS))
+    if rehearsal:  # its timings need no quiet
+        checks, timings = checks + timings, []
+    # The checks mostly compile, so they share the card, unless it admits only one process.
+    exclusive = "Exclusive" in subprocess.getoutput("nvidia-smi --query-gpu=compute_mode --format=csv")
+    with ThreadPoolExecutor(1 if exclusive else len(os.sched_getaffinity(0))) as pool:
+        deadline = began + (CHECK_SECONDS if timings else ALL_SECONDS)
+        passed = dict(zip(checks, pool.map(partial(run, deadline=deadline), checks), strict=True))
+    for index, stage in enumerate(timings):
+        share = (began + ALL_SECONDS - time.time()) / (len(timings) - index)
+        print(flush=True)
+        passed[stage] = run(stage, deadline=time.time() + share)
+    return [stage for stage, ok in passed.items() if not ok]
 
 
-def repeats_exactly(learner: Supervised, runs: int, episodes: int) -> str:
-    """A race on the card would make copies of one run differ."""
-    engine = Engine(learner, runs, learner.fused("gpu", True), jax.local_devices())
-    batch = engine.place([learner], *np.zeros((3, runs), int))
-    whole = engine.fetch(engine.train(batch, engine.init(batch), episodes), batch)
-    cut = engine.fetch(engine.train(batch, engine.train(batch, engine.init(batch), 1), episodes - 1), batch)
-    for one, other in zip(jax.tree.leaves(whole), jax.tree.leaves(cut), strict=True):
-        assert (one == one[0]).all(), "copies of one run differ, or hold NaN"
-        assert (one == other).all(), "the result depends on how training is cut into calls"
-    return f"{runs} copies of a run agree bit for bit after {episodes:,} episodes"
-
-
-def sanitize(learner: Supervised, rehearsal: bool) -> str:
-    beside_nvcc = Path(shutil.which(cuda.compiler()[0]) or "").resolve().parent
-    tool = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=beside_nvcc)
-    if not (tool or rehearsal):
-        return "skipped, as it is not installed"
-    capability = 90 if rehearsal else gpu.capability(jax.local_devices())
-    with tempfile.TemporaryDirectory() as folder:
-        program = f"{folder}/drive"
-        command = cuda.command(fused.constants(learner), capability)
-        build.run(
-            *command, "-lineinfo", f"-I{build.SOURCES}", "-x", "cu", str(cuda_shim.DRIVER), "-o", program
-        )
-        if rehearsal:
-            return "skipped, as it needs a card; its program was built"
-        for name in "memcheck", "racecheck", "synccheck":
-            done = subprocess.run(
-                [str(tool), "--tool", name, "--error-exitcode", "1", program],
-                capture_output=True,
-                text=True,
-                timeout=60,
-            )
-            if "Device not supported" in done.stdout:
-                return "skipped, as it does not support this device"
-            assert not done.returncode, f"{name}:\n{(done.stdout + done.stderr)[:3000]}"
-    return "memcheck, racecheck and synccheck found nothing"
-
-
-def passes(title: str, check: Callable[[], str]) -> bool:
-    try:
-        print(f"{title}: {check()}", flush=True)
-    except (
-        AssertionError,
-        KernelUnavailable,
-        jax.errors.JaxRuntimeError,
-        subprocess.TimeoutExpired,
-    ) as error:
-        print(f"{title}: FAILED: {error}", flush=True)
-        return False
-    return True
-
-
-def measure(case: harness.Case, runs: int, seconds: float) -> list[harness.Timing]:
-    if time.monotonic() > LAST_START:
-        print(f"No row for {case.label} with {runs} runs: out of time", file=sys.stderr)
-        return []
-    try:
-        return harness.measure([case._replace(runs=(runs,), flop=0)], seconds)
-    except jax.errors.JaxRuntimeError as error:
-        if not devices.is_out_of_memory(error):
-            raise
-        print(f"No row for {case.label} with {runs} runs: out of memory", file=sys.stderr)
-        return []
-
-
-def fastest(timings: Sequence[harness.Timing]) -> list[harness.Timing]:
-    """Each label's best chunk size."""
-    return list({row.label: row for row in sorted(timings, key=lambda row: np.mean(row.rates))}.values())
-
-
-def table(title: str, timings: Sequence[harness.Timing]) -> str:
-    """Every chunk size, beside the baseline at its best."""
-    best = fastest(timings)
-    rows = sorted(row if row in best else row._replace(baseline="") for row in timings)
-    return f"\n{title}\n\n{harness.table(jax.local_devices()[0].device_kind, rows)}"
-
-
-def projection(timings: Sequence[harness.Timing]) -> str:
-    plain = next((np.mean(row.rates) for row in fastest(timings) if row.baseline), np.nan)
-    lines = [
-        "\nThe paper's search, projected from mixed episodes, which are longer than its average\n",
-        "| Trainer | Runs | Episodes/s | × Flax | Hours | 95% interval |",
-        "|---|--:|--:|--:|--:|--:|",
-    ]
-    for row in fastest(timings):
-        rate = stats.mean(row.rates)
-        hours, least, most = (
-            SEARCH / 3600 / x if x > 0 else np.inf for x in (rate.value, rate.high, rate.low)
-        )
-        lines.append(
-            f"| {row.label} | {row.runs} | {rate.value:,.0f} | {rate.value / plain:.3g} | {hours:,.2f} "
-            f"| {least:,.2f} to {most:,.2f} |"
-        )
-    return "\n".join(lines)
-
-
-def rehearse() -> None:
-    """Put the emulated kernel in the card's place, and tiny networks in the papers'."""
-    print("REHEARSAL on the CPU with the emulated kernel and tiny networks. The speeds mean nothing.")
-    jax.config.update("jax_platforms", "cpu")
-    gpu.load = cuda_shim.load
-    Supervised.fused = lambda learner, platform, requested: gpu.gpu_kernel(learner, requested)
-    lookup.LEARNER = lookup.LEARNER.replace(hidden_size=6, sigmoid_size=3)
-    bandit.LEARNER = bandit.LEARNER.replace(hidden_size=4)
+def find_card() -> str:
+    """A line that names it, or nothing."""
+    code = "import jax; print('JAX', jax.__version__, 'on', jax.devices('gpu')[0].device_kind)"
+    with suppress(subprocess.TimeoutExpired):
+        return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60).stdout
+    return ""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="run this script on the CPU, with tiny sizes")
-    rehearsal = parser.parse_args().rehearse
-    # One card, so that all rows compare like with like, with room on it for compute-sanitizer.
+    parser.add_argument("--only", action="append", choices=CHECKS + TIMINGS, help="a stage; may be repeated")
+    options, began = parser.parse_args(), time.time()
+    # One card, so that all rows compare like with like, with room on it for several processes.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if rehearsal:
-        rehearse()
-    elif jax.default_backend() != "gpu":
+    if options.rehearse:
+        print("REHEARSAL on the CPU with the emulated kernel and tiny networks. The speeds mean nothing.")
+        os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="1")
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    elif card := find_card():
+        print(card)
+    else:
         print(
-            "JAX finds no GPU. This check needs an NVIDIA card and JAX's CUDA build (pip install '.[cuda]'). "
+            "JAX finds no GPU. This check needs an NVIDIA card and JAX's CUDA build (make install CUDA=1). "
             "Without one, run `make cuda-check`, or this script with --rehearse.",
             file=sys.stderr,
         )
         return 2
-    print(f"JAX {jax.__version__} on {jax.local_devices()[0].device_kind}\n", flush=True)
-
-    learner, search = lookup.LEARNER, lookup.LEARNER.replace(**STALE)
-    kib, runs, episodes = (8, 2, 3) if rehearsal else (64, 512, 10_000)
-    checks = {
-        "Flax and Optax, default settings": partial(matches_flax, learner),
-        "Flax and Optax, lookup-search": partial(matches_flax, search),
-        "Flax and Optax, moments in global memory": partial(with_less_shared_memory, learner, kib),
-        "Self-check and repeatability": partial(repeats_exactly, search, runs, episodes),
-        "compute-sanitizer": partial(sanitize, search, rehearsal),
-    }
-    failed = [title for title, check in checks.items() if not passes(title, check)]
-
-    chunks, seconds = ((2, 1), 0.2) if rehearsal else ((4096, 1024, 16_384, 256), 2.0)
-    timings: dict[object, list[harness.Timing]] = {lookup: [], bandit: []}
-    for chunk in chunks:  # the likeliest best comes first, in case time runs out
-        for study, rows in timings.items():
-            for case in study.cases("accelerator"):
-                rows += measure(case, chunk, seconds)
-    for study, rows in timings.items():
-        print(table(study.TITLE, rows))
-    print(projection(timings[lookup]))
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["JAXCOMP_CACHE"] = cache  # so that no earlier pass spares the kernel its self-check
+        if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):  # or every stage would compile all its imports
+            os.environ.setdefault("PYTHONPYCACHEPREFIX", cache)
+        failed = run_all(options.only or [*CHECKS, *TIMINGS], options.rehearse, began)
     if failed:
-        print(f"\ngpu-check FAILED, so do not trust the kernel's rows: {'; '.join(failed)}.", file=sys.stderr)
+        print(f"\ngpu-check FAILED in: {', '.join(failed)}. Repeat a stage with --only.", file=sys.stderr)
     return int(bool(failed))
 
 

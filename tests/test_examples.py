@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ import jaxcomp
 from jaxcomp.reports import stats
 from jaxcomp.reports.overview import report
 from jaxcomp.reports.sections import Claim
-from jaxcomp.sweeps import checkpoints
+from jaxcomp.sweeps import checkpoints, devices
 from jaxcomp.sweeps.experiment import Experiment
 from jaxcomp.sweeps.job import Job
 from jaxcomp.sweeps.store import Folder
@@ -47,6 +49,25 @@ def test_ppo_learns_xland_minigrid_through_its_adapter(tmp_path):
     jaxcomp.sweep(EXAMPLES / "xland.toml", tmp_path, seeds=1, settings=settings)
     first, *_, last = jaxcomp.load_curves(tmp_path)["episode_return"]
     assert first + 0.3 < last and last > 2
+
+
+def test_the_tutorial_runs_a_whole_study_on_public_names(tmp_path):
+    source = (EXAMPLES / "study.py").read_text()
+    assert len(source.splitlines()) < 60 and set(re.findall(r"jaxcomp\.(\w+)", source)) <= set(
+        jaxcomp.__all__
+    )
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / "study.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert (
+        f"on {devices.cores()} CPU core" in done.stderr
+        and "adaptation" in (tmp_path / "out/agent/comparison/report.html").read_text().lower()
+    )
+    regret = {name: jaxcomp.load(tmp_path / "out" / name)["regret"] for name in ("agent", "thompson")}
+    assert len(regret["agent"]) == 8 and regret["agent"].mean() < regret["thompson"].mean()
+    rows = {line.split()[0]: line.split()[1:] for line in done.stdout.splitlines()}
+    assert float(rows["0.00"][0]) > float(rows["0.70"][0]) + 1  # the agent relies on what it has learned
 
 
 def test_a_learner_is_swept_restored_and_reported(tmp_path):

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,8 @@ class Population(NamedTuple):
 
 class Evolution(Learner):
     """One run is one population, and reports its fittest member. A step is one step of every member."""
+
+    state_depends_on: ClassVar[tuple[str, ...]] = ("batch_size", "optimiser")
 
     member: Learner = part("supervised")
     population: int = static(8, low=2, high=4096)
@@ -87,7 +89,7 @@ class Evolution(Learner):
         def broadcast(path: tuple, value: Any) -> jax.Array:
             return jnp.broadcast_to(by_path.get(jax.tree_util.keystr(path), value), self.population)
 
-        return jax.tree.map_with_path(broadcast, self.member)
+        return jax.tree.map_with_path(broadcast, self.member.replace(steps_before=self.steps_before))
 
     def init(self, keys: Keys) -> Population:
         own = {jax.tree_util.keystr(path): value for path, value in jax.tree.leaves_with_path(self.member)}
@@ -140,7 +142,11 @@ class Evolution(Learner):
         return state._replace(members=members, settings=settings)
 
     def _due(self, step: jax.Array) -> jax.Array:
-        return (self.search == "evolution") & (step % self.generation_steps == 0) & (step < self.steps)
+        return (
+            (self.search == "evolution")
+            & (step % self.generation_steps == 0)
+            & (step < self.steps_before + self.steps)
+        )
 
     def _generations(
         self, state: Population, steps: jax.Array, train: Callable, select: Callable

@@ -17,6 +17,7 @@ from jaxcomp import loops
 from jaxcomp.errors import UsageError
 from jaxcomp.learners import optimisers
 from jaxcomp.learners.advantages import gae
+from jaxcomp.learners.references.learner import agents_for
 from jaxcomp.models.agent import modules, policies
 from jaxcomp.models.agent.encoder import make_encoder
 from jaxcomp.models.agent.moments import Moments
@@ -26,7 +27,7 @@ from jaxcomp.protocol import Keys, Learner, Metrics, also_under, part, since, st
 from jaxcomp.tasks.episodic import probe
 from jaxcomp.tasks.episodic.actions import action_space
 from jaxcomp.tasks.episodic.feedback import with_feedback
-from jaxcomp.tasks.episodic.task import Episodic, streams
+from jaxcomp.tasks.episodic.task import Episodic, OpenAgent, streams
 
 MASK = "action_mask"
 SHORTEST_UNROLL, LONGEST_UNROLL = 32, 256
@@ -43,10 +44,11 @@ DIAGNOSTICS = (
 
 
 class Weights(NamedTuple):
-    """All that acting needs."""
+    """All that acting needs, and the moments that give the critic's values their units."""
 
     params: dict[str, Any]
     inputs: Moments
+    returns: Moments
 
 
 class Cursor(NamedTuple):
@@ -59,7 +61,6 @@ class Cursor(NamedTuple):
 
 class State(NamedTuple):
     weights: Weights
-    returns: Moments
     optimiser: optax.OptState
     cursor: Cursor
     memory: Any
@@ -99,6 +100,7 @@ class PPO(Learner):
 
     first_release: ClassVar[int] = 2
     fewest_steps_between_points: ClassVar[int] = 10
+    state_depends_on: ClassVar[tuple[str, ...]] = ("optimiser",)
 
     task: Episodic = part("gymnax")
     total_steps: int = static(2_000_000, low=0, high=10**15)
@@ -195,8 +197,7 @@ class PPO(Learner):
         start_key, training_key = jax.random.split(training_key)
         cursor = jax.vmap(self.begin)(jax.random.split(start_key, self.environments))
         return State(
-            weights=Weights(params, Moments.empty(cursor.observation.shape[1:])),
-            returns=Moments.empty(),
+            weights=Weights(params, Moments.empty(cursor.observation.shape[1:]), Moments.empty()),
             optimiser=self.make_optimiser().init(params),
             cursor=cursor,
             memory=jax.vmap(network.core.blank, axis_size=self.environments)(),
@@ -246,9 +247,9 @@ class PPO(Learner):
 
         def value_after(steps: Step) -> jax.Array:
             inputs, _ = self.see(network, state.weights.inputs, steps.last_observation)
-            return state.returns.denormalise(network.value(network.step(steps.memory, inputs)[1]))
+            return state.weights.returns.denormalise(network.value(network.step(steps.memory, inputs)[1]))
 
-        values = state.returns.denormalise(network.value(steps.hidden))
+        values = state.weights.returns.denormalise(network.value(steps.hidden))
         if self.task.bootstraps:
             # A time limit interrupts an episode, so its last observation has a value. Undiscounted, a task
             # that never ends has no finite one, and there the limit must be its end.
@@ -279,7 +280,7 @@ class PPO(Learner):
 
     def learn(self, state: State, batch: Batch, key: jax.Array) -> State:
         """`epochs` passes over the batch. Each copy's steps stay together, and start from its memory."""
-        factor = optimisers.annealing(state.updates, self.steps, self.anneal_fraction)
+        factor = optimisers.annealing(state.updates - self.steps_before, self.steps, self.anneal_fraction)
         optimiser, like = self.make_optimiser(), self.network(jax.random.PRNGKey(0))
 
         def descend(carry: tuple, copies: jax.Array) -> tuple[tuple, dict]:
@@ -313,7 +314,7 @@ class PPO(Learner):
 
         advantages, values = self.advantages(network, state, steps)
         targets, share = advantages + values, 1 / (state.updates + 1)
-        returns = state.returns.mixed_with(targets, jnp.maximum(share, RETURNS_RATE))
+        returns = state.weights.returns.mixed_with(targets, jnp.maximum(share, RETURNS_RATE))
         inputs, legal = self.see(network, state.weights.inputs, steps.before.observation)
         batch = Batch(
             inputs=inputs,
@@ -333,8 +334,7 @@ class PPO(Learner):
         # The inputs' moments change only now, so that acting and learning saw the same inputs.
         moments = state.weights.inputs.mixed_with(steps.before.observation, share)
         return state._replace(
-            weights=state.weights._replace(inputs=moments),
-            returns=returns,
+            weights=state.weights._replace(inputs=moments, returns=returns),
             cursor=cursor,
             memory=memory,
             updates=state.updates + 1,
@@ -347,16 +347,29 @@ class PPO(Learner):
     def weights(self, state: State) -> Weights:
         return state.weights
 
-    def model(self, weights: Weights) -> Trained:
+    def agent(self, weights: Weights) -> tuple[OpenAgent, Any]:
+        """The agent, and its memory at the start of a task."""
         network, space = self.build(weights.params), action_space(self.task)
 
-        def act(key: jax.Array, memory: Any, observation: jax.Array) -> tuple[Any, jax.Array]:
+        def act(key: jax.Array, memory: Any, observation: jax.Array) -> tuple:
             inputs, legal = self.see(network, weights.inputs, observation)
             memory, hidden = network.step(memory, inputs)
-            sample = network.policy(hidden, legal).sample(policies.draw_noise(space, key))
-            return memory, policies.to_action(space, sample)
+            policy, value = network.policy(hidden, legal), weights.returns.denormalise(network.value(hidden))
+            action = policies.to_action(space, policy.sample(policies.draw_noise(space, key)))
+            return memory, action, {"value": value, **policy.columns(), "hidden": hidden}
 
-        return Trained(self.played, act, network.core.blank())
+        return act, network.core.blank()
+
+    def model(self, weights: Weights) -> Trained:
+        act, memory = self.agent(weights)
+        return Trained(self.played, lambda *arguments: act(*arguments)[:2], memory)
+
+    def transcript(self, state: State, episode: jax.Array) -> Metrics:
+        key = self.played.episode_key(state.evaluation_key, episode)
+        return self.played.transcribe(key, *self.agent(state.weights))
+
+    def reference_agents(self) -> dict[str, Learner]:
+        return agents_for(self.task)
 
     def evaluate(self, state: State) -> Metrics:
         """The task's metrics, and the diagnostics of the last update."""

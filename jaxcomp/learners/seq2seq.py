@@ -61,7 +61,9 @@ class Seq2Seq(Learner):
     @property
     def optimiser(self) -> optax.GradientTransformation:
         def rate(step: Any) -> jax.Array:
-            return self.learning_rate * optimisers.annealing(step, self.steps, fraction=1.0)
+            return self.learning_rate * optimisers.annealing(
+                step - self.steps_before, self.steps, fraction=1.0
+            )
 
         return optimisers.adam(rate, weight_decay=self.weight_decay)
 

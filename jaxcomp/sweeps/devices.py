@@ -26,18 +26,21 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def configure() -> None:
-    """Give JAX one CPU device a core and a compilation cache, unless the user has chosen otherwise.
+def use_every_core() -> None:
+    """Give JAX one CPU device a core, unless the user has chosen otherwise.
 
     XLA runs programs this small on one core, so more devices are what keeps every core busy.
     """
-    chosen = jax.config.values
-    if chosen["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in os.environ.get(
-        "XLA_FLAGS", ""
-    ):
+    flags = os.environ.get("XLA_FLAGS", "")
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in flags:
         with suppress(RuntimeError):  # JAX has already started
             jax.config.update("jax_num_cpu_devices", cores())
-    if not chosen["jax_compilation_cache_dir"]:
+
+
+def configure() -> None:
+    """Set JAX up for a sweep: its devices, and a compilation cache unless the user has one."""
+    use_every_core()
+    if not jax.config.values["jax_compilation_cache_dir"]:
         with suppress(OSError):  # without a cache it is only slower
             (cache_folder() / "xla").mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))

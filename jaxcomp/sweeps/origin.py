@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ class Origin:
         stored = kept.rows(group, numbers)
         obstacle = self._obstacle(stored, kept.plan.values(*self.sources[0]))
         self.is_whole, self.steps_before = not obstacle, 0 if obstacle else int(stored[STEPS][0])
+        if obstacle and None in self.layout.places.values():
+            raise UsageError(
+                f"{self.layout.name} cannot go on from {self.path}, since {obstacle}. "
+                "It needs its whole state, as its weights are computed from that."
+            )
         self._arrays(stored, 1)  # refuses weights that do not fit
         if self.steps_before + learner.steps >= 2**31:
             raise UsageError(
@@ -88,11 +94,8 @@ class Origin:
     def _arrays(self, stored: Arrays, runs: int) -> Arrays:
         if self.is_whole:
             return self.layout.state_in(stored)
-        try:
+        with suppress(UsageError):
             return self.layout.weights_in(stored, runs)
-        except UsageError:
-            if None in self.layout.places.values():
-                raise
         before = self.kept.plan.parts | self.kept.plan.values(*self.sources[0])
         now = self.plan.parts | self.cells[0]
         changes = [f"{key} was {before[key]!r}" for key in now if before.get(key, now[key]) != now[key]]

@@ -25,7 +25,6 @@ import optax
 
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.kernels import build, cpu, driver
-from jaxcomp.learners import optimisers
 from jaxcomp.learners.optimisers import B1, B2, EPSILON
 from jaxcomp.protocol import Kernel, Keys
 from jaxcomp.tasks.finite.task import FiniteTask, Outcomes
@@ -55,7 +54,7 @@ def _episode(learner: A2C, key: jax.Array, number: jax.Array) -> tuple[Outcomes,
 
 
 def _settings(learner: A2C, count: jax.Array, first: jax.Array) -> jax.Array:
-    rate = learner.learning_rate * optimisers.annealing(first, learner.episodes, learner.anneal_fraction)
+    rate = learner.learning_rate * learner.annealing_at(first)
     loss = learner.entropy_weight_at(first), learner.value_weight, learner.used_discount, learner.gae_lambda
     rates = driver.adam_rates(count, rate, learner.weight_decay, B1, B2, EPSILON)
     return jnp.append(rates, jnp.array([*loss, learner.max_gradient_norm]))
@@ -67,7 +66,7 @@ def _block(size: int, learner: A2C, key: jax.Array, count: jax.Array, done: jax.
     numbers, firsts = done * batch + jnp.arange(size * batch), (done + updates) * batch
     outcomes, gumbels = jax.vmap(functools.partial(_episode, learner, key))(numbers)
     settings = jax.vmap(functools.partial(_settings, learner))(count + updates, firsts)
-    sizes = jnp.clip(learner.episodes - firsts, 1, batch)
+    sizes = jnp.clip(learner.end_episode - firsts, 1, batch)
     return tuple(map(_single, (*outcomes, gumbels, settings, sizes)))
 
 

@@ -13,6 +13,7 @@ from jaxcomp.errors import KernelUnavailable, UsageError
 from jaxcomp.learners import optimisers
 from jaxcomp.learners.a2c import early_end, fused
 from jaxcomp.learners.advantages import gae
+from jaxcomp.learners.references.learner import agents_for
 from jaxcomp.models.actor_critic import Activations, ActorCritic, SwappedActorCritic
 from jaxcomp.models.agent import modules
 from jaxcomp.models.agent.cores import make_core
@@ -74,6 +75,7 @@ class A2C(Learner):
     """
 
     cpu_batch: ClassVar[int] = 5
+    state_depends_on: ClassVar[tuple[str, ...]] = ("batch_size", "optimiser")
 
     task: Episodic = part("bandit")
     episodes: int = static(200_000, low=0, high=INT32_MAX)
@@ -122,7 +124,7 @@ class A2C(Learner):
             raise UsageError(
                 "A max_gradient_norm of 0 allows no learning. For no clipping, set it very high."
             )
-        if self.episodes + self.batch_size - 1 > INT32_MAX:
+        if self.end_episode + self.batch_size - 1 > INT32_MAX:
             raise UsageError(f"episodes + batch_size can be at most {INT32_MAX + 1:,}. Lower one of them.")
         length = min(self.task.horizon, self.unroll)
         if self.batch_size * length * self.hidden_size > MOST_TAPED_UNITS:
@@ -157,7 +159,15 @@ class A2C(Learner):
         return self.task.ends_only_at_horizon or loops.unrolls(min(self.task.horizon, self.unroll))
 
     def entropy_weight_at(self, episode: jax.Array) -> jax.Array:
-        return self.entropy_weight * (1 - episode / max(self.episodes, 1))
+        return self.entropy_weight * (1 - (episode - self.steps_before) / max(self.episodes, 1))
+
+    def annealing_at(self, episode: jax.Array) -> jax.Array:
+        return optimisers.annealing(episode - self.steps_before, self.episodes, self.anneal_fraction)
+
+    @property
+    def end_episode(self) -> int:
+        """The number of the first episode past the run's end."""
+        return self.steps_before + self.episodes
 
     def updates_before(self, episode: jax.Array) -> jax.Array:
         """A batch is played whole in the call that reaches its first episode, however the run is cut."""
@@ -265,7 +275,7 @@ class A2C(Learner):
         reset_keys, step_keys = jax.vmap(self.episode_keys, (None, 0))(key, numbers)
 
         def begin(key: jax.Array, number: jax.Array) -> Cursor:
-            return Cursor(model.blank(), *self.played.reset(key, training=True), number < self.episodes)
+            return Cursor(model.blank(), *self.played.reset(key, training=True), number < self.end_episode)
 
         def segment(cursor: Cursor, keys: jax.Array, start: Any) -> tuple[Cursor, Weights]:
             cursor, rollout, taken = self.rollout(model, cursor, keys, start)
@@ -293,8 +303,9 @@ class A2C(Learner):
         self, weights: Weights, gradient: Weights, optimiser: optax.OptState, first: jax.Array
     ) -> tuple:
         """The weights and the optimiser's state after one step."""
-        factor = optimisers.annealing(first, self.episodes, self.anneal_fraction)
-        return optimisers.descend(self.make_optimiser(), weights, gradient, optimiser, factor)
+        return optimisers.descend(
+            self.make_optimiser(), weights, gradient, optimiser, self.annealing_at(first)
+        )
 
     def update(self, state: State, first: jax.Array) -> State:
         gradient = self.gradient(state.weights, state.training_key, first)
@@ -313,6 +324,21 @@ class A2C(Learner):
     def evaluate(self, state: State) -> Metrics:
         model = self.build(state.weights)
         return self.played.evaluate(state.evaluation_key, model.act, model.blank())
+
+    def transcript(self, state: State, episode: jax.Array) -> Metrics:
+        key = self.played.episode_key(state.evaluation_key, episode)
+        return self.transcribe(self.build(state.weights), key)
+
+    def transcribe(self, model: ActorCritic, key: jax.Array) -> Metrics:
+        def agent(key: jax.Array, memory: Memory, observation: jax.Array) -> tuple:
+            memory, action = model.act(key, memory, observation)
+            logits, value = model.heads(memory.hidden)
+            return memory, action, {"value": value, "policy": jax.nn.softmax(logits), "hidden": memory.hidden}
+
+        return self.played.transcribe(key, agent, model.blank())
+
+    def reference_agents(self) -> dict[str, Learner]:
+        return agents_for(self.task)
 
     def fused(self, platform: str, requested: bool) -> Kernel:
         require_stock_training(self, A2C)

@@ -25,7 +25,7 @@ from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks import bandit_env
 from jaxcomp.tasks.bandit import Bandit
 from jaxcomp.tasks.bandit_env import SUBTASKS, CompositionalBandit
-from jaxcomp.tasks.episodic.task import streams
+from jaxcomp.tasks.episodic.task import OpenAgent, streams
 
 TIE = 1e-3  # arms whose scores are this close are tied
 JITTER = 3e-4  # of a covariance's trace: covers its rounding errors, so that it can be factored
@@ -177,17 +177,27 @@ class GP(Learner):
         subtasks = self.task.make()[0].subtask(jnp.arange(len(actions)))
         return jax.vmap(self.choose)(self.replay(cue, actions, rewards), subtasks)
 
-    def evaluate(self, state: jax.Array) -> Metrics:
+    def player(self) -> tuple[OpenAgent, tuple]:
+        """The agent, and its memory at the start of an episode."""
         env, params = self.task.make()
+        prior = match_moments(env, params)
 
-        def agent(key: jax.Array, memory: tuple, observation: jax.Array) -> tuple[tuple, jax.Array]:
+        def agent(key: jax.Array, memory: tuple, observation: jax.Array) -> tuple:
             time, evidence = memory
             cue, action, reward = env.read(observation)
             evidence = self.record(evidence, time - 1, action, reward)
             subtask = env.subtask(time)
             probabilities = self.choose(self.belief(prior, evidence, cue, subtask), subtask)
-            return (time + 1, evidence), jax.random.choice(key, env.arms, p=probabilities)
+            thoughts = {"value": jnp.float32(jnp.nan), "policy": probabilities}
+            return (time + 1, evidence), jax.random.choice(key, env.arms, p=probabilities), thoughts
 
+        return agent, (0, self.no_evidence())
+
+    def evaluate(self, state: jax.Array) -> Metrics:
         with jax.default_matmul_precision("highest"):
-            prior = match_moments(env, params)
-            return self.task.evaluate(state, agent, (0, self.no_evidence()))
+            agent, memory = self.player()
+            return self.task.evaluate(state, lambda *arguments: agent(*arguments)[:2], memory)
+
+    def transcript(self, state: jax.Array, episode: jax.Array) -> Metrics:
+        with jax.default_matmul_precision("highest"):
+            return self.task.transcribe(self.task.episode_key(state, episode), *self.player())

@@ -1,5 +1,6 @@
 """Classic bandit algorithms as a learner with no training. They see only their own pulls and rewards."""
 
+from contextlib import suppress
 from typing import ClassVar, Literal
 
 import jax
@@ -88,3 +89,22 @@ class References(Learner):
     def evaluate(self, state: jax.Array) -> Metrics:
         trained = self.model(state)
         return trained.task.evaluate(state, trained.agent, trained.first_memory)
+
+    def transcript(self, state: jax.Array, episode: jax.Array) -> Metrics:
+        task, act, memory = self.model(state)
+        unknown = {"value": jnp.float32(jnp.nan), "policy": jnp.full(self.task.actions, jnp.nan)}
+        return task.transcribe(task.episode_key(state, episode), lambda *args: (*act(*args), unknown), memory)
+
+    def reference_agents(self) -> dict[str, Learner]:
+        return agents_for(self.task)
+
+
+def agents_for(task: Episodic) -> dict[str, Learner]:
+    """Those that can play the task. They are equal for tasks that differ only in how they are scored."""
+    found: dict[str, Learner] = {}
+    for agent in "random", "thompson", "ucb":
+        learner = References(task.replace(evaluation_episodes=1, discount=1.0), agent)  # type: ignore[arg-type]
+        with suppress(UsageError):
+            learner.check()
+            found[agent] = learner
+    return found

@@ -28,6 +28,7 @@ class Supervised(Learner):
     """A step is one episode, and every `batch_size` episodes make one update."""
 
     cpu_batch: ClassVar[int] = 4
+    state_depends_on: ClassVar[tuple[str, ...]] = ("batch_size",)
 
     task: TokenTask = part("lookup")
     hidden_size: int = static(60, low=1, high=2048)
@@ -81,13 +82,19 @@ class Supervised(Learner):
         key, index = jax.ShapeDtypeStruct((2,), jnp.uint32), jax.ShapeDtypeStruct((), jnp.int32)
         return jax.eval_shape(lambda task, key, index: task.sample(key, index), self.task, key, index)
 
+    def own_index(self, episode: jax.Array) -> jax.Array:
+        """An episode's place in this run. The first batch may begin in the run that this one continues."""
+        return jnp.maximum(episode - self.steps_before, 0) if self.steps_before else episode
+
     def draw(self, key: jax.Array, indices: jax.Array) -> Episode:
         """The episodes with these indices in the run whose order stream is `key`."""
-        drawn = jax.vmap(lambda index: self.task.sample(jax.random.fold_in(key, index), index))(indices)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
+        drawn = jax.vmap(self.task.sample)(keys, self.own_index(indices))
         return Episode(*(tokens.astype(jnp.int32) for tokens in drawn))
 
     def schedule(self, episode: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The learning rate and the weight decay of the update that starts at `episode`."""
+        episode = self.own_index(episode)
         rate = self.learning_rate * optimisers.annealing(episode, self.steps, self.anneal_fraction)
         return rate, jnp.where(episode >= self.weight_decay_from, self.weight_decay, 0)
 

@@ -27,6 +27,9 @@ class Categorical(NamedTuple):
     def entropy(self) -> jax.Array:
         return -(jnp.exp(self.log_probabilities) * self.log_probabilities).sum(-1)
 
+    def columns(self) -> dict[str, jax.Array]:
+        return {"policy": jnp.exp(self.log_probabilities)}
+
 
 class Gaussian(NamedTuple):
     """In units in which the bounds of each action are -1 and 1, if it has both."""
@@ -45,6 +48,9 @@ class Gaussian(NamedTuple):
         return jnp.broadcast_to(
             (self.log_sd + math.log(2 * math.pi * math.e) / 2).sum(), self.mean.shape[:-1]
         )
+
+    def columns(self) -> dict[str, jax.Array]:
+        return {"policy_mean": self.mean, "policy_sd": jnp.exp(self.log_sd)}
 
 
 def draw_noise(space: Any, key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:

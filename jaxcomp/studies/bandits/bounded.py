@@ -87,7 +87,7 @@ class BoundedA2C(A2C):
         return state._replace(weights=weights | multiplier, optimiser=self.make_optimiser().init(weights))
 
     def update(self, state: State, first: jax.Array) -> State:
-        weights, progress = self.weights(state), first / max(self.episodes, 1)
+        weights, progress = self.weights(state), (first - self.steps_before) / max(self.episodes, 1)
         noise_key, episodes_key = jax.random.split(state.training_key)
         drawn, backward = jax.vjp(
             lambda weights: sample(weights, jax.random.fold_in(noise_key, first)), weights
@@ -107,16 +107,24 @@ class BoundedA2C(A2C):
         weights, optimiser = self.descend(weights, gradient, state.optimiser, first)
         return state._replace(weights=weights | {"log_multiplier": log_multiplier}, optimiser=optimiser)
 
-    def evaluate(self, state: State) -> Metrics:
+    def _evaluation_keys(self, state: State) -> jax.Array:
+        """For each draw of the weights, its own key and one for each of its episodes."""
         episodes = self.task.evaluation_episodes
         draws = min(EVALUATION_DRAWS, episodes)
+        return jax.random.split(state.evaluation_key, (draws, 1 + math.ceil(episodes / draws)))
 
+    def evaluate(self, state: State) -> Metrics:
         def play(keys: jax.Array) -> Any:
             model = self.model(state.weights).sample(keys[0])
             return jax.vmap(lambda key: self.played.play(key, model.act, model.blank()))(keys[1:])
 
-        # For each draw of the weights, its own key and one for each of its episodes.
-        keys = jax.random.split(state.evaluation_key, (draws, 1 + math.ceil(episodes / draws)))
-        totals = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:episodes], jax.lax.map(play, keys))
-        metrics = self.task.metrics(totals)
-        return {**metrics, "description_length": description_length(state.weights)}
+        totals = jax.lax.map(play, self._evaluation_keys(state))
+        totals = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[: self.task.evaluation_episodes], totals)
+        return {**self.task.metrics(totals), "description_length": description_length(state.weights)}
+
+    def transcript(self, state: State, episode: jax.Array) -> Metrics:
+        keys = self._evaluation_keys(state)
+        draw, turn = jnp.divmod(episode, keys.shape[1] - 1)
+        further = jax.random.split(jax.random.fold_in(keys[0, 0], episode))
+        weights_key, key = jnp.where(draw < len(keys), keys[draw, jnp.array([0, 1 + turn])], further)
+        return self.transcribe(self.model(state.weights).sample(weights_key), key)

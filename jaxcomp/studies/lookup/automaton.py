@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxcomp.errors import UsageError
 from jaxcomp.learners import optimisers
 from jaxcomp.models.lookup import passes
 from jaxcomp.models.lookup.network import LookupNetwork, Weights, initial_weights
@@ -64,6 +65,10 @@ class Automaton(Learner):
     @property
     def task(self) -> Lookup:
         return Lookup(tables_seed=self.tables_seed)
+
+    def check(self) -> None:
+        if self.steps_before:
+            raise UsageError("The automaton's two phases cannot be continued. Drop --from.")
 
     @property
     def steps(self) -> int:

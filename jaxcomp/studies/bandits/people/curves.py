@@ -21,7 +21,7 @@ def summarise(frame: pd.DataFrame, by: list[str], column: str = "regret") -> pd.
     """The mean of `column` in each group, with its 95% interval over the group's `n` rows."""
     rows = []
     for key, group in frame.groupby(by):
-        estimate = stats.mean(group[column]).within(0)
+        estimate = stats.mean(group[column]).within(0 if column == "regret" else -np.inf)
         rows.append((*key, estimate.value, estimate.low, estimate.high, estimate.runs))
     return pd.DataFrame(rows, columns=[*by, column, "low", "high", "n"]).replace([-np.inf, np.inf], np.nan)
 

@@ -91,6 +91,13 @@ def _print_runs(frame: "pd.DataFrame", csv: bool) -> None:
     typer.echo(f"{len(frame)} runs, {(frame['status'] == 'diverged').sum()} diverged", err=True)
 
 
+def _print_summary(out: Path) -> None:
+    from jaxcomp.sweeps.results import summary
+
+    if len(table := summary(out)):
+        print(table.to_string(index=False, float_format="{:.4g}".format))
+
+
 @app.command("list")
 def list_experiments(
     name: Annotated[
@@ -143,13 +150,19 @@ def run(
     if not (share := re.fullmatch(r"(\d+)/(\d+)", shard)):
         raise UsageError(f"--shard takes I/N, such as 0/4, not '{shard}'.")
 
+    from jaxcomp.sweeps import idle
+
+    flags = kernel, chunk, (int(share[1]), int(share[2])), device, origin, tensorboard
+    if not (dry_run or slurm) and idle.is_finished(chosen, out, flags):
+        _print_summary(out)
+        return
+
     from jaxcomp.sweeps import slurm as cluster
     from jaxcomp.sweeps.execute import execute
     from jaxcomp.sweeps.forecast import forecast
     from jaxcomp.sweeps.job import Job
-    from jaxcomp.sweeps.results import summary
 
-    job = Job(chosen, out, kernel, chunk, (int(share[1]), int(share[2])), device, origin, tensorboard)
+    job = Job(chosen, out, *flags)
     if dry_run:
         print(forecast(job))
     elif slurm:
@@ -159,8 +172,8 @@ def run(
         )
     else:
         execute(job)
-        if len(table := summary(out)):
-            print(table.to_string(index=False, float_format="{:.4g}".format))
+        idle.remember(chosen, out, flags)
+        _print_summary(out)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from jaxcomp.protocol import Keys, Learner
 
 # Every other method counts as training, so that one added later is safe until it is listed here.
 NOT_TRAINING = {"check", "evaluate", "fused", "init", "model", "replace", "steps", "weights"}
-NOT_TRAINING |= {"evaluated_episodes", "reference_agents", "transcribe", "transcript"}
+NOT_TRAINING |= {"evaluated_episodes", "reference_agents", "state_depends_on", "transcribe", "transcript"}
 
 
 def require_stock(instance: object, parent: type, names: Iterable[str]) -> None:

@@ -124,8 +124,6 @@ class Learner(Config):
     """How many runs one CPU core should `vmap` together: more amortises overhead, fewer stays in cache."""
     fewest_steps_between_points: ClassVar[int] = 1000
     """Of a curve, unless the user sets `evaluate_every`."""
-    state_depends_on: ClassVar[tuple[str, ...]] = ()
-    """Settings that give the state its meaning. If one changes, `--from` takes only the weights."""
 
     steps_before: int = struct.field(
         pytree_node=False, default=0, kw_only=True, repr=False, metadata={"by_sweep": True}
@@ -156,6 +154,11 @@ class Learner(Config):
     def model(self, weights: Any) -> Any:
         """What `jaxcomp.restore` returns for the kept weights."""
         return weights
+
+    @property
+    def state_depends_on(self) -> tuple[str, ...]:
+        """Settings that give the state its meaning. If one changes, `--from` takes only the weights."""
+        return "batch_size", "optimiser"
 
     def transcript(self, state: State, episode: jax.Array) -> Mapping[str, jax.Array]:
         """For `jaxcomp.record`: named arrays `[T, ...]` of the evaluation episode with this number.

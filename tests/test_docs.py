@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from jaxcomp import cli
-from jaxcomp.sweeps import execute, forecast, results, slurm
+from jaxcomp.sweeps import execute, forecast, idle, results, slurm
 from jaxcomp.sweeps.experiment import SCALES, Experiment, built_in
 from jaxcomp.sweeps.job import Job
 
@@ -49,6 +49,7 @@ def test_run_commands_are_accepted(line, monkeypatch):
     jobs = []
     for module, name in ((execute, "execute"), (forecast, "forecast"), (slurm, "submit")):
         monkeypatch.setattr(module, name, lambda job, *_: jobs.append(job) or [])
+    monkeypatch.setattr(idle, "remember", lambda *_: None)
     monkeypatch.setattr(results, "summary", lambda _: pd.DataFrame())
     monkeypatch.setattr(sys, "argv", [*shlex.split(line, comments=True), "--out", "out"])
     with pytest.raises(SystemExit, match="0"):

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +28,6 @@ class Population(NamedTuple):
 
 class Evolution(Learner):
     """One run is one population, and reports its fittest member. A step is one step of every member."""
-
-    state_depends_on: ClassVar[tuple[str, ...]] = ("batch_size", "optimiser")
 
     member: Learner = part("supervised")
     population: int = static(8, low=2, high=4096)
@@ -79,6 +77,11 @@ class Evolution(Learner):
     @property
     def steps(self) -> int:
         return self.member.steps
+
+    @property
+    def state_depends_on(self) -> tuple[str, ...]:
+        """The state holds each member's values of the mutated settings, so new ones would be ignored."""
+        return *self.member.state_depends_on, *self.ranges
 
     def members(self, settings: dict[str, jax.Array]) -> Learner:
         """The member with these settings, and a leading axis of members on every traced one."""
@@ -162,6 +165,14 @@ class Evolution(Learner):
             state = jax.lax.cond(due.any(), lambda: _where(due, select(state), state), lambda: state)
             return state, left - count
 
+        if (
+            self.search == "evolution"
+            and self.steps_before
+            and self.steps_before % self.generation_steps == 0
+        ):
+            # The run that this one continues ended before its last selection.
+            due = (state.step == self.steps_before) & (steps > 0)
+            state = jax.lax.cond(due.any(), lambda: _where(due, select(state), state), lambda: state)
         return jax.lax.while_loop(lambda carry: jnp.any(carry[1] > 0), generation, (state, steps))[0]
 
     def train(self, state: Population, steps: jax.Array) -> Population:

@@ -49,6 +49,8 @@ class Weights(NamedTuple):
     params: dict[str, Any]
     inputs: Moments
     returns: Moments
+    batches: jax.Array
+    """How many the moments have taken in."""
 
 
 class Cursor(NamedTuple):
@@ -100,7 +102,6 @@ class PPO(Learner):
 
     first_release: ClassVar[int] = 2
     fewest_steps_between_points: ClassVar[int] = 10
-    state_depends_on: ClassVar[tuple[str, ...]] = ("optimiser",)
 
     task: Episodic = part("gymnax")
     total_steps: int = static(2_000_000, low=0, high=10**15)
@@ -197,7 +198,9 @@ class PPO(Learner):
         start_key, training_key = jax.random.split(training_key)
         cursor = jax.vmap(self.begin)(jax.random.split(start_key, self.environments))
         return State(
-            weights=Weights(params, Moments.empty(cursor.observation.shape[1:]), Moments.empty()),
+            weights=Weights(
+                params, Moments.empty(cursor.observation.shape[1:]), Moments.empty(), jnp.int32(0)
+            ),
             optimiser=self.make_optimiser().init(params),
             cursor=cursor,
             memory=jax.vmap(network.core.blank, axis_size=self.environments)(),
@@ -313,7 +316,7 @@ class PPO(Learner):
         (cursor, memory), steps = self.rollout(network, state, rollout_key)
 
         advantages, values = self.advantages(network, state, steps)
-        targets, share = advantages + values, 1 / (state.updates + 1)
+        targets, share = advantages + values, 1 / (state.weights.batches + 1)
         returns = state.weights.returns.mixed_with(targets, jnp.maximum(share, RETURNS_RATE))
         inputs, legal = self.see(network, state.weights.inputs, steps.before.observation)
         batch = Batch(
@@ -334,7 +337,9 @@ class PPO(Learner):
         # The inputs' moments change only now, so that acting and learning saw the same inputs.
         moments = state.weights.inputs.mixed_with(steps.before.observation, share)
         return state._replace(
-            weights=state.weights._replace(inputs=moments, returns=returns),
+            weights=state.weights._replace(
+                inputs=moments, returns=returns, batches=state.weights.batches + 1
+            ),
             cursor=cursor,
             memory=memory,
             updates=state.updates + 1,

@@ -1,6 +1,6 @@
 """The mean reward on each step of an episode, of trained agents and of reference agents."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcomp.errors import UsageError
 from jaxcomp.protocol import Learner, State
 from jaxcomp.sweeps.plan import stream_seeds
 from jaxcomp.sweeps.trained import Programs, Sweep, Trained
@@ -23,6 +22,7 @@ class Curves(NamedTuple):
     references: Mapping[str, Learner]
     streams: np.ndarray  # each run's `[init_seed, order_seed]`
     is_trained: bool
+    task: Hashable  # equal for cells that play one task
 
 
 def mean_rewards(learner: Learner, state: State) -> jax.Array:
@@ -34,17 +34,14 @@ def mean_rewards(learner: Learner, state: State) -> jax.Array:
 
 def curves(folder: Any, cells: Sequence[Mapping[str, Any]]) -> list[Curves | None]:
     """For each cell, given by its values of the plan's keys. None if it has no episodes or no kept run."""
-    try:
-        sweep = Sweep(folder)
-    except UsageError:  # the learner's code is not here, so nothing shows that it plays episodes
-        return [None] * len(cells)
+    sweep = Sweep(folder)
     if sweep.schema.classes["learner"].transcript is Learner.transcript:
         return [None] * len(cells)
     plan, programs = sweep.plan, Programs(mean_rewards)
 
     @cache
     def playable(group: int) -> Trained | None:
-        if not (numbers := sweep.runs(group)).size:
+        if not (numbers := np.setdiff1d(sweep.runs(group), sweep.diverged(group))).size:
             return None
         trained = Trained(sweep, group, numbers, {})
         return None if trained.unknowable(lambda *run: {"rewards": mean_rewards(*run)}) else trained
@@ -56,8 +53,10 @@ def curves(folder: Any, cells: Sequence[Mapping[str, Any]]) -> list[Curves | Non
         engine, program = programs.of(trained.learner, len(numbers))
         rewards = [engine.apply(program, batch, state) for _, batch, state in trained.chunks(engine, numbers)]
         streams = np.array([stream_seeds(plan.values(group, cell), seed) for seed in numbers // width])
-        references = trained.group.learners[cell].reference_agents()
-        return Curves(np.concatenate(rewards), references, streams, trained.is_stored)
+        learner = trained.group.learners[cell]
+        references = learner.reference_agents()
+        task = tuple(references.values()) or getattr(learner, "task", None)
+        return Curves(np.concatenate(rewards), references, streams, trained.is_stored, task)
 
     return [play(*plan.matching(values)[0]) for values in cells]
 

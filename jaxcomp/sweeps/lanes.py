@@ -5,7 +5,6 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from jaxcomp.sweeps import devices
@@ -43,22 +42,29 @@ def side_by_side(
     """Give each group to the next free lane. A failure sets `stop`, so that the others save their work."""
     waiting, numerics = deque(groups[len(lanes) :]), devices.numerics()
 
+    errors: list[Exception] = []
+
     def drive(group: int, lane: Lane) -> None:
         with devices.using(numerics):
             while not stop.is_set():
                 try:
                     work(group, lane)
-                except BaseException:
+                except Exception as error:
+                    errors.append(error)
                     stop.set()
-                    raise
                 try:
                     group = waiting.popleft()
                 except IndexError:
                     return
 
-    with ThreadPoolExecutor(len(lanes)) as pool:
-        others = [pool.submit(drive, *start) for start in zip(groups[1:], lanes[1:], strict=False)]
-        if groups:
-            drive(groups[0], lanes[0])
-    for other in others:
-        other.result()
+    # Daemons, so that a second Ctrl-C need not wait for them.
+    starts = list(zip(groups, lanes, strict=False))
+    others = [threading.Thread(target=drive, args=start, daemon=True) for start in starts[1:]]
+    for thread in others:
+        thread.start()
+    if starts:
+        drive(*starts[0])
+    for thread in others:
+        thread.join()
+    if errors:
+        raise errors[0]

@@ -32,7 +32,9 @@ def find(role: str, name: str) -> Any:
     except Exception as error:
         cause = "".join(traceback.format_exception_only(error)).strip().rstrip(".")
         message = f"Cannot load the {role} '{name}': {cause}."
-        if isinstance(error, ImportError):
+        if name.startswith("__main__:"):
+            message += " It was defined in a script or notebook. Work there, or move it into a module."
+        elif isinstance(error, ImportError):
             message += " Its module must be installed or lie beside the experiment file."
         raise UsageError(message) from error
 

@@ -29,7 +29,7 @@ class Origin:
                 kept.require(group, numbers)
         group, _, numbers = self._runs(next(missing[0].cut(1)))[0]
         stored = kept.rows(group, numbers)
-        obstacle = self._obstacle(stored, kept.plan.values(*self.sources[0]))
+        obstacle = self._obstacle(stored)
         self.is_whole, self.steps_before = not obstacle, 0 if obstacle else int(stored[STEPS][0])
         if obstacle and None in self.layout.places.values():
             raise UsageError(
@@ -41,6 +41,8 @@ class Origin:
             raise UsageError(
                 f"A run can have {2**31 - 1:,} steps, counting those in {self.path}. Shorten it."
             )
+        if changes := self._changes():
+            say_once(f"Changed since {self.path}: {changes}.")
         if obstacle:
             say_once(
                 f"Only the weights come from {self.path}, since {obstacle}. The optimiser starts afresh, "
@@ -67,16 +69,16 @@ class Origin:
             )
         return [known[values] for values in wanted]
 
-    def _obstacle(self, stored: Arrays, old: dict[str, Any]) -> str:
+    def _obstacle(self, stored: Arrays) -> str:
         """Why the whole state cannot be carried on, if it cannot."""
         if STEPS not in stored:
             return "that sweep did not set keep_state=true"
         if self.kept.plan.parts["learner"] != self.plan.parts["learner"]:
             return "it has another learner"
         for name in self.layout.learner.state_depends_on:
-            before, now = (each.get(f"learner.{name}", each.get(name)) for each in (old, self.cells[0]))
-            if before != now:
-                return f"{name} has changed"
+            for source, now in zip(self.sources, self.cells, strict=True):
+                if _value(self.kept.plan.values(*source), name) != _value(now, name):
+                    return f"{name} has changed"
         if lacking := self.layout.lacking(self.layout.state_in(stored)):
             return f"its {min(lacking)} does not fit these settings"
         return ""
@@ -96,13 +98,16 @@ class Origin:
             return self.layout.state_in(stored)
         with suppress(UsageError):
             return self.layout.weights_in(stored, runs)
+        raise UsageError(
+            f"The weights in {self.path} do not fit this network ({self._changes() or 'its code differs'}). "
+            "Keep the settings that shape it as they were."
+        )
+
+    def _changes(self) -> str:
+        """Settings are not inherited, so a forgotten flag would otherwise go unseen."""
         before = self.kept.plan.parts | self.kept.plan.values(*self.sources[0])
         now = self.plan.parts | self.cells[0]
-        changes = [f"{key} was {before[key]!r}" for key in now if before.get(key, now[key]) != now[key]]
-        raise UsageError(
-            f"The weights in {self.path} do not fit this network "
-            f"({'; '.join(changes) or 'its code differs'}). Keep the settings that shape it as they were."
-        )
+        return "; ".join(f"{key} was {before[key]!r}" for key in now if before.get(key, now[key]) != now[key])
 
     def start(self, span: Span) -> Arrays:
         """The arrays that replace those of these runs' initial state."""
@@ -113,3 +118,7 @@ class Origin:
                 parts[name].append(array)
         back = np.argsort(np.concatenate(order))
         return {name: np.concatenate(each)[back] for name, each in parts.items()}
+
+
+def _value(values: dict[str, Any], name: str) -> Any:
+    return values.get(f"learner.{name}", values.get(name))

@@ -19,7 +19,7 @@ from jaxcomp.paths import check_writable, local_path
 from jaxcomp.protocol import Learner, State
 from jaxcomp.sweeps.checks import explained
 from jaxcomp.sweeps.experiment import parse_seeds
-from jaxcomp.sweeps.progress import Progress
+from jaxcomp.sweeps.progress import Progress, say
 from jaxcomp.sweeps.settings import Setting
 from jaxcomp.sweeps.state import Arrays, any_state
 from jaxcomp.sweeps.trained import Programs, Sweep, Trained
@@ -58,6 +58,8 @@ def record(
     trained = sweep.trained(None if seeds is None else parse_seeds(seeds))
     players = [Player(each, episodes, hidden) for each in trained]
     schema = _schema(players)
+    if diverged := sum(np.isin(each.numbers, sweep.diverged(each.group.index)).sum() for each in trained):
+        say(f"Warning: {diverged:,} of these runs diverged, so their rows mean little. `results` names them.")
     runs, steps = sum(len(each.numbers) for each in trained), sum(player.steps for player in players)
     with (
         Progress(sweep.plan.experiment, runs, steps) as progress,
@@ -97,7 +99,8 @@ class Player:
         self.steps = len(trained.numbers) * self.episodes * self.length
         each = sum(shape.size for shape in self.shapes.values())
         self.block = min(max(MOST_VALUES // each // jax.local_device_count(), 1), self.episodes)
-        self.runs = min(max(MOST_VALUES // each // self.block, 1), len(trained.numbers))
+        held = each * self.block + trained.group.state_bytes // 4
+        self.runs = min(max(MOST_VALUES // held, jax.local_device_count()), len(trained.numbers))
         self.programs = Programs(partial(transcripts, count=self.block, hidden=hidden), np.int32(0))
 
     def blocks(self) -> Iterator[tuple[np.ndarray, int, Arrays]]:
@@ -114,12 +117,18 @@ class Player:
             progress.trained(0, arrays["played"].size)
             progress.advance(0, runs=len(numbers) * (first + self.block >= self.episodes))
 
+    def labels(self, numbers: np.ndarray) -> dict[str, pa.Array]:
+        """The seed and the grid's values. A key gives way to a step's column of its name."""
+        taken = {"episode", "time", *self.shapes}
+        return {
+            f"grid.{key}" if key in taken else key: pa.array(values)
+            for key, values in self.trained.labels(numbers, {}).items()
+        }
+
     def columns(self, numbers: np.ndarray, first: int, arrays: Arrays) -> dict[str, Any]:
         played = np.asarray(arrays["played"], bool)
         run, episode, time = np.nonzero(played)
-        columns = {
-            key: pa.array(values).take(run) for key, values in self.trained.labels(numbers, {}).items()
-        }
+        columns = {key: values.take(run) for key, values in self.labels(numbers).items()}
         columns |= {"episode": (first + episode).astype(np.int32), "time": time.astype(np.int32)}
         for name in sorted(arrays.keys() - {"played"}, key=_rank):
             values = arrays[name][played]
@@ -147,7 +156,7 @@ def _schema(players: list[Player]) -> pa.Schema:
         schemas.append(pa.table(player.columns(numbers[:1], 0, example)).schema)
         # A key's first value may be None, which has no type.
         one_of_each = numbers[np.unique(numbers % len(player.trained.group.cells), return_index=True)[1]]
-        schemas.append(pa.table(player.trained.labels(one_of_each, {})).schema)
+        schemas.append(pa.table(player.labels(one_of_each)).schema)
     return pa.unify_schemas(schemas, promote_options="permissive").with_metadata(MARK)
 
 

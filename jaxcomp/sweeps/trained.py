@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -17,7 +18,9 @@ from jaxcomp.sweeps.group import Group
 from jaxcomp.sweeps.job import MOST_CELLS, parse_axis
 from jaxcomp.sweeps.kept import Kept
 from jaxcomp.sweeps.layout import Layout, weight_shapes
+from jaxcomp.sweeps.plan import Span
 from jaxcomp.sweeps.progress import say, say_once
+from jaxcomp.sweeps.results import tables
 from jaxcomp.sweeps.schema import Schema
 from jaxcomp.sweeps.state import Arrays, size_in_bytes
 from jaxcomp.sweeps.store import Folder
@@ -120,6 +123,20 @@ class Sweep:
             return numbers[self.kept.has(index, numbers)]
         self.kept.require(index, numbers)
         return numbers
+
+    def diverged(self, index: int) -> np.ndarray:
+        """The numbers of a group's runs that diverged."""
+        return np.array([run.start for run in self._diverged if run.group == index], int)
+
+    @cached_property
+    def _diverged(self) -> list[Span]:
+        return [
+            run
+            for span, _, table in tables(self.kept.folder)
+            if table is not None
+            for run, status in zip(span.cut(1), table["status"].to_pylist(), strict=True)
+            if status == "diverged"
+        ]
 
     def trained(self, seeds: range | None = None) -> list[Trained]:
         """Every group in every cell of the grid of changes, all checked."""

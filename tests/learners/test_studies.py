@@ -16,6 +16,7 @@ CONSTANT = {"anneal_fraction": 0, "hidden_size": 8}
 A2C = BANDIT | CONSTANT | {"feedback": True, "entropy_weight": 0}
 PPO = CONSTANT | {"environments": 2, "minibatches": 1, "epochs": 1, "unroll": 3, "head_size": 0}
 LOOKUP = CONSTANT | {"atomic_episodes": 0, "staleness": 7}
+EVOLUTION = {"population": 4, "generation_steps": 10, "validation": True}
 slow = pytest.mark.slow
 
 
@@ -30,9 +31,10 @@ def weights(folder):
     [
         ("a2c", "bernoulli", A2C, "episodes", "fused"),
         pytest.param("a2c", "bernoulli", A2C | {"batch_size": 3}, "episodes", "xla", marks=slow),
-        ("ppo", "bernoulli", BANDIT | PPO, "total_steps", "xla"),
+        pytest.param("ppo", "bernoulli", BANDIT | PPO, "total_steps", "xla", marks=slow),
         pytest.param("supervised", "lookup", LOOKUP, "mixed_episodes", "fused", marks=slow),
         pytest.param("supervised", "lookup", LOOKUP | {"batch_size": 4}, "mixed_episodes", "xla", marks=slow),
+        pytest.param("evolution", "lookup", LOOKUP | EVOLUTION, "mixed_episodes", "fused", marks=slow),
     ],
 )
 def test_n_steps_and_n_more_give_the_bits_of_2n(tmp_path, learner, task, settings, length, kernel):
@@ -60,7 +62,9 @@ def test_an_annealed_rate_starts_anew_in_a_continued_run(tmp_path, learner, task
     jaxcomp.sweep(learner, tmp_path / "b", task=task, settings=settings, start_from=tmp_path / "a")
     before, after = (jaxcomp.sweeps.arrays.read(*(tmp_path / name).glob("weights/*")) for name in "ab")
     kept = [
-        name for name in before if name.startswith("state") and not {"inputs", "returns"} & {*name.split(".")}
+        name
+        for name in before
+        if name.startswith("state") and not {"inputs", "returns", "batches"} & {*name.split(".")}
     ]
     assert any((before[name] != after[name]).any() for name in kept)
 

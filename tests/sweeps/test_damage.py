@@ -181,3 +181,25 @@ def test_the_work_on_a_finished_folder_grows_no_faster_than_its_chunks(command, 
         command(*words, tmp_path, *(["--seeds", chunks] if len(words) > 1 else []))
         counts.append(len(comparisons))
     assert counts[1] <= 12 * counts[0]
+
+
+def test_an_idle_resume_skips_the_learner_only_if_all_is_well(tmp_path, command, refused, monkeypatch):
+    run = (
+        "run",
+        "rl2-bandit-references",
+        "--out",
+        tmp_path,
+        "--set=agent=random",
+        "--set=trials=2",
+        "--set=arms=2",
+    )
+    first = command(*run, "--seeds=2").out
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxcomp.sweeps.job.Job.prepare", None)
+        assert command(*run, "--seeds=2").out == first
+    assert "another config" in refused(*run, "--seeds=2", "--set=prior=easy")
+    (curves,) = tmp_path.glob("curves/*")
+    curves.write_bytes(curves.read_bytes().replace(b"PAR1", b"PAR2"))
+    assert f"{curves} is damaged" in command(*run, "--seeds=2").err
+    command(*run, "--seeds=3")
+    assert len(jaxcomp.load(tmp_path)) == 3

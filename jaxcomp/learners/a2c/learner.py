@@ -75,7 +75,6 @@ class A2C(Learner):
     """
 
     cpu_batch: ClassVar[int] = 5
-    state_depends_on: ClassVar[tuple[str, ...]] = ("batch_size", "optimiser")
 
     task: Episodic = part("bandit")
     episodes: int = static(200_000, low=0, high=INT32_MAX)

@@ -28,7 +28,6 @@ class Supervised(Learner):
     """A step is one episode, and every `batch_size` episodes make one update."""
 
     cpu_batch: ClassVar[int] = 4
-    state_depends_on: ClassVar[tuple[str, ...]] = ("batch_size",)
 
     task: TokenTask = part("lookup")
     hidden_size: int = static(60, low=1, high=2048)

@@ -27,9 +27,11 @@ def sections(cells: Sequence[Cell], note: str = "") -> Iterator[Section]:
         try:
             for cell, found in zip(own, curves(sweep.folder, [cell.values for cell in own]), strict=True):
                 if found:
-                    by_task[tuple(found.references.values())].append((cell.label, found))
+                    by_task[found.task].append((cell.label, found))
         except Exception as error:  # the rest of a report needs neither weights nor the user's code
-            notes.append(f"There is no curve for {sweep.name or 'this sweep'}. {error}")
+            notes.append(
+                f"{sweep.name or 'The sweep'} cannot be played here, so it has no such curve. {error}"
+            )
     if by_task or notes:
         plots = [_plot(list(by_task.values()), note)] if by_task else []
         yield Section(TITLE, [*plots, *notes])

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import cache
 from typing import Any
 
 import jax
@@ -35,22 +34,26 @@ def execute(job: Job, stop: threading.Event | None = None, callback: Callback | 
     shard = [span.shard(*job.shard) for span in plan.spans(job.experiment.seeds)]
     shares = [span.shard(jax.process_index(), jax.process_count()) for span in shard]
     order, free = schedule(groups, shares, local)
-    announce = cache(say)
+    announced: dict[str, int] = {}
 
     def make_engine(index: int, lane: lanes.Lane) -> Engine:
         kernel = groups[index].kernel(job.kernel, local[0].platform)
-        announce(
-            f"{plan.experiment}: on {devices.describe(local)}, with {'the fused kernel' if kernel else 'XLA'}"
-        )
+        path = "the fused kernel" if kernel else "XLA"
+        if announced.setdefault(path, index) == index:
+            say(f"{plan.experiment}: on {devices.describe(local)}, with {path}")
         return groups[index].engine(shares[index].size, kernel, job.chunk, lane)
 
     ready = {}
+
+    def make_ready(index: int, lane: lanes.Lane) -> None:
+        ready[index, lane] = make_engine(index, lane)
+
     if Folder(job.out).is_new() and order:
         # A run that cannot fit is refused before the folder is tied to its settings. Compiling every group
         # would take long, so the one with the largest state stands for the rest.
         largest = max(order, key=lambda index: groups[index].state_bytes)
         order.sort(key=lambda index: index != largest)
-        ready[largest, free[0]] = make_engine(largest, free[0])
+        lanes.side_by_side(make_ready, order[: len(free)], free, threading.Event())
     folder = job.open(plan)
     hosts.check_shared(folder)
     for share in shares:

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -54,7 +55,7 @@ def test_run_commands_are_accepted(line, monkeypatch):
     monkeypatch.setattr(sys, "argv", [*shlex.split(line, comments=True), "--out", "out"])
     with pytest.raises(SystemExit, match="0"):
         cli.main()
-    assert not jobs[0].is_done()
+    assert not replace(jobs[0], origin=None).is_done()
 
 
 @pytest.mark.parametrize("name", built_in())

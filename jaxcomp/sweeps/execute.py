@@ -38,10 +38,11 @@ def execute(job: Job, stop: threading.Event | None = None, callback: Callback | 
 
     def make_engine(index: int, lane: lanes.Lane) -> Engine:
         kernel = groups[index].kernel(job.kernel, local[0].platform)
+        engine = groups[index].engine(shares[index].size, kernel, job.chunk, lane)
         path = "the fused kernel" if kernel else "XLA"
         if announced.setdefault(path, index) == index:
             say(f"{plan.experiment}: on {devices.describe(local)}, with {path}")
-        return groups[index].engine(shares[index].size, kernel, job.chunk, lane)
+        return engine
 
     ready = {}
 

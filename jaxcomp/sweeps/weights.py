@@ -18,7 +18,7 @@ from jaxcomp.sweeps.progress import say, say_once
 from jaxcomp.sweeps.results import tables
 from jaxcomp.sweeps.schema import Schema
 from jaxcomp.sweeps.settings import Setting
-from jaxcomp.sweeps.state import Arrays, MergedLeaves, keys, pick, size_in_bytes, unflatten
+from jaxcomp.sweeps.state import Arrays, MergedLeaves, flatten, keys, pick, size_in_bytes, unflatten
 from jaxcomp.sweeps.store import Folder
 
 SEED = Setting("seed", int, 0, low=0, high=SEED_LIMIT - 1)
@@ -109,7 +109,8 @@ def initial_weights(learner: Learner, seeds: list[int]) -> Any:
 
 
 def _read(kept: Kept, run: Span, like: Any) -> Arrays:
-    stored = kept.rows(run.group, np.array([run.start])) if size_in_bytes(like) else {}
+    is_empty = not size_in_bytes(jax.eval_shape(flatten, like))
+    stored = {} if is_empty else kept.rows(run.group, np.array([run.start]))
     try:
         return {name: jnp.asarray(array[0]) for name, array in pick(stored, like, 1).items()}
     except MergedLeaves as error:

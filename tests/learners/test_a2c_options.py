@@ -72,6 +72,7 @@ class Unhurried(Paid):
     ends_only_at_horizon = True
 
 
+@pytest.mark.slow
 def test_work_stops_after_the_last_episode_and_the_gradient_is_that_of_playing_on():
     settings = {"environment": f"{__name__}:Ragged", "max_steps": 100}
     quick, slow = (A2C(task=kind(**settings), hidden_size=4, gae_lambda=0.5) for kind in (Paid, Unhurried))

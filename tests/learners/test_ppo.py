@@ -124,7 +124,17 @@ def test_the_agent_adapts_between_the_episodes_of_a_task_and_is_tested_on_its_ow
     assert [agent.act(key, memory, jnp.ones(1), paid, True)[1] == first for paid in (0, 1)] == [False, True]
 
 
-@pytest.mark.parametrize("core", ["gru", "lstm", "none", "flax.nnx:OptimizedLSTMCell", "flax.linen:MGUCell"])
+@pytest.mark.parametrize(
+    "core",
+    [
+        "gru",
+        "lstm",
+        *(
+            pytest.param(core, marks=pytest.mark.slow)
+            for core in ("none", "flax.nnx:OptimizedLSTMCell", "flax.linen:MGUCell")
+        ),
+    ],
+)
 def test_the_first_minibatch_has_a_probability_ratio_of_1(core):
     """With no room to move, each ratio that is not 1 to four digits is clipped."""
     learner = small(task("Blind"), core=core, unroll=7, epochs=1, minibatches=1, clip=1e-4, learning_rate=0.3)

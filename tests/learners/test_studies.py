@@ -127,6 +127,7 @@ def test_an_agent_is_scored_on_other_tasks_as_if_it_had_been_trained_for_them(ag
         jaxcomp.evaluate(agents / "a2c", settings={"hidden_size": 9, "trials": 6})
 
 
+@slow
 def test_the_report_draws_adaptation_beside_the_reference_agents(agents, tmp_path):
     jaxcomp.report(agents / "a2c", out=tmp_path)
     curves = pd.read_csv(tmp_path / "figures/adaptation.csv").set_index(["agent", "time"])["mean"]

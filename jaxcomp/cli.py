@@ -249,6 +249,9 @@ def reproduce(
     slurm: Slurm = None,
 ) -> None:
     """Run the experiments of all the studies, and report on their claims."""
+    from jaxcomp.sweeps import devices
+
+    devices.configure()  # before the studies import gymnax, which starts JAX
     from jaxcomp.studies.reproduce import reproduce
 
     if page := reproduce(out, scale, human_data, _pairs("--slurm", slurm), kernel, device):

@@ -1,6 +1,7 @@
 """Choosing a device and a kernel, with a stand-in for a card, and sharing devices among static cells."""
 
 import json
+import subprocess
 import sys
 import threading
 from types import SimpleNamespace
@@ -197,3 +198,12 @@ def test_a_failure_in_one_lane_stops_the_other_and_is_raised():
     with pytest.raises(ZeroDivisionError), jax.enable_x64(True):
         lanes.side_by_side(work, [0, 1, 2], [("a",), ("b",)], stop)
     assert 2 not in begun
+
+
+def test_reproduce_starts_jax_with_a_device_for_each_core():
+    script = (
+        "import contextlib, jax, jaxcomp.cli\n"
+        "with contextlib.suppress(jaxcomp.UsageError): jaxcomp.cli.reproduce('s3://refused')\n"
+        "print(jax.local_device_count())"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", script])) == devices.cores()

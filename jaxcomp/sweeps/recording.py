@@ -58,13 +58,14 @@ def record(
     trained = sweep.trained(None if seeds is None else parse_seeds(seeds))
     players = [Player(each, episodes, hidden) for each in trained]
     schema = _schema(players)
+    repeating = [field.name for field in schema if field.type != pa.float32()]
     if diverged := sum(np.isin(each.numbers, sweep.diverged(each.group.index)).sum() for each in trained):
         say(f"Warning: {diverged:,} of these runs diverged, so their rows mean little. `results` names them.")
     runs, steps = sum(len(each.numbers) for each in trained), sum(player.steps for player in players)
     with (
         Progress(sweep.plan.experiment, runs, steps) as progress,
         _writing(path) as file,
-        pq.ParquetWriter(file, schema, compression="zstd") as writer,
+        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=repeating) as writer,
     ):
         for player in players:
             for columns in player.tables(progress):

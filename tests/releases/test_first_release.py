@@ -56,6 +56,14 @@ def test_a_folder_opens_restores_and_resumes_by_its_command(folders, command, tm
         )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, *_ in COMMANDS if name != "lookup-evolution"])
+def test_a_folder_is_evaluated_to_its_own_results(tmp_path, name):
+    shutil.unpack_archive(RELEASE / "folders.zip", tmp_path)
+    own = jaxcomp.load(tmp_path / name)
+    assert_frame_equal(jaxcomp.evaluate(tmp_path / name)[list(own)], own, atol=1e-4)
+
+
 def test_a_program_with_settings_of_its_own_still_runs(folders, tmp_path):
     """It goes on in the folder `own` that it began under that release, with seed 1 still to do."""
     shutil.copytree(folders / "own", tmp_path / "own")

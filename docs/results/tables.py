@@ -173,7 +173,11 @@ def draw() -> None:
     }
     heldout = {name: each[HELDOUT].to_numpy() for name, each in runs.items()}
     figures.histograms(heldout).savefig(folder / "composition.png", dpi=100)
-    for item in lookup.search_items(haystack()["search"], read("lookup-haystack-curves")):
+    study = haystack()
+    for item in (
+        *lookup.search_items(study["search"], read("lookup-haystack-curves")),
+        *lookup.histograms(study),
+    ):
         if isinstance(item, Plot) and f"{item.name}.png" in (HERE.parent / "lookup.md").read_text("utf-8"):
             item.figure.savefig(folder / f"{item.name}.png", dpi=100)
         elif isinstance(item, str):

@@ -5,20 +5,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import custom_vmap
+
+from jaxcomp import loops
 
 RATIO = 4  # between the lengths for which a backward pass is compiled
 
 
-@custom_vmap
 def in_any_run(flag: jax.Array) -> jax.Array:
     """One answer for all runs under `vmap`, which would otherwise take every branch for every run."""
-    return flag
-
-
-@in_any_run.def_vmap
-def _in_any_run_batched(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return in_any_run(flags.any(axis=0)), False
+    return ~loops.least(~flag)
 
 
 def scan_while(step: Callable[..., Any], carry: Any, inputs: Any, goes_on: Callable[..., Any]) -> tuple:

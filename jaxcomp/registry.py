@@ -13,6 +13,7 @@ LEARNERS = {
 }
 TASKS = {
     "lookup": "jaxcomp.tasks.lookup:Lookup",
+    "chains": "jaxcomp.tasks.chains:Chains",
     "machine-tasks": "jaxcomp.tasks.machine_tasks.task:MachineTasks",
     "bandit": "jaxcomp.tasks.bandit:Bandit",
     "bandit-pool": "jaxcomp.studies.bandits.pool.task:BanditPool",

@@ -1,5 +1,6 @@
 """The compositional bandit as a learner's task: its settings and its regret metrics."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxcomp.errors import KernelUnavailable, UsageError, unknown
 from jaxcomp.overrides import require_stock
-from jaxcomp.protocol import Metrics, static, traced
+from jaxcomp.protocol import Metrics, since, static, traced
 from jaxcomp.tasks.bandit_env import (
     ACTION_SLOT,
     REWARD_CENTRE,
@@ -57,6 +58,8 @@ class Bandit(FiniteTask):
     """The number of trials in each sub-task."""
     withhold: str = static("none")
     """The combinations that only evaluation draws, as in "rising-even+falling-odd", or "none"."""
+    variety: float = since(2, static(0.0, low=0, high=1))
+    """The probability that training shuffles the arms of each of a task's first two functions."""
     evaluation_episodes: int = static(2000, low=1, high=MOST_EVALUATION_EPISODES)
     """How many episodes each evaluation plays."""
     discount: float = traced(1.0, low=0, high=1)
@@ -109,14 +112,21 @@ class Bandit(FiniteTask):
 
     def reset(self, key: jax.Array, training: bool) -> tuple[jax.Array, BanditState]:
         env, params = self.make()
+
+        def varied(key: jax.Array, task: Task) -> Task:
+            return env._varied(jax.random.fold_in(key, 8), task, self.variety) if self.variety else task
+
         if training and self.withheld_names:
             withheld = jnp.array([name in self.withheld_names for name in COMBINATIONS])
             key = jax.lax.while_loop(
-                lambda key: withheld[combination(env.draw(key, params))],
+                lambda key: withheld[combination(varied(key, env.draw(key, params)))],
                 lambda key: jax.random.split(key, 8)[-1],  # beyond the keys that `draw` splits off
                 key,
             )
-        return env.reset_env(key, params)
+        observation, state = env.reset_env(key, params)
+        if training and self.variety:
+            state = dataclasses.replace(state, task=varied(key, state.task))
+        return observation, state
 
     def draw_noise(self, key: jax.Array) -> jax.Array:
         return jax.random.normal(key)

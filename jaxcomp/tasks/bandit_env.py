@@ -119,8 +119,19 @@ class CompositionalBandit(environment.Environment[BanditState, BanditParams]):
         parts = [family(k, self.arms, params) for family, k in zip(self.families, keys, strict=True)]
         count = len(self.compositions)
         choice = (count * jax.random.uniform(choice_key)).astype(jnp.int32)
+        return self._composed(parts, choice)
+
+    def _composed(self, parts: Any, choice: jax.Array) -> Task:
         composite = jnp.stack([compose(*parts) for compose in self.compositions])[choice]
         return Task(jnp.stack([*parts, composite]), self.first_cue + choice)
+
+    def _varied(self, key: jax.Array, task: Task, probability: float) -> Task:
+        """The task, after each of its first two functions has had its arms shuffled with that probability."""
+        choice_key, order_key = jax.random.split(key)
+        parts = task.means[:2]
+        shuffled = jax.random.permutation(order_key, parts, axis=1, independent=True)
+        chosen = jax.random.bernoulli(choice_key, probability, (2, 1))
+        return self._composed(jnp.where(chosen, shuffled, parts), task.cue - self.first_cue)
 
     def subtask(self, time: Any) -> jax.Array:
         """Which row of `Task.means` trial `time` plays."""

@@ -37,6 +37,8 @@ LIMITS = {"HIDDEN": 512, "SIGMOID": 512, "INPUTS": 4096, "OUTPUTS": 512, "LENGTH
 
 def constants(learner: Supervised) -> dict[str, float]:
     """A kernel's compile-time constants, or `KernelUnavailable` for settings that the kernels lack."""
+    if learner.core != "lstm":
+        raise KernelUnavailable("the fused kernel needs core=lstm")
     if learner.batch_size > 1:
         raise KernelUnavailable("the fused kernel needs batch_size=1")
     found = {

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import nnx
 
 from jaxcomp import loops
 from jaxcomp.errors import KernelUnavailable, UsageError
@@ -14,10 +15,12 @@ from jaxcomp.learners import optimisers
 from jaxcomp.learners.supervised.fused import cpu_kernel
 from jaxcomp.learners.supervised.gpu import gpu_kernel
 from jaxcomp.learners.supervised.state import TrainState
+from jaxcomp.models.agent import modules
 from jaxcomp.models.lookup import passes
-from jaxcomp.models.lookup.network import LookupNetwork, Weights, initial_weights
+from jaxcomp.models.lookup.network import LookupNetwork, Reader, initial_weights
+from jaxcomp.models.lookup.swapped import SwappedNetwork
 from jaxcomp.overrides import require_stock_training
-from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, part, static, traced
+from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, also_under, part, since, static, traced
 from jaxcomp.tasks.tokens import Episode, TokenTask, check_tokens, join
 
 PRECISIONS = {"float32": "float32", "tf32": "tensorfloat32"}
@@ -30,10 +33,10 @@ class Supervised(Learner):
     cpu_batch: ClassVar[int] = 4
 
     task: TokenTask = part("lookup")
-    hidden_size: int = static(60, low=1, high=2048)
-    """The number of units in the LSTM."""
+    hidden_size: int = also_under("core", static(60, low=1, high=2048))
+    """The number of units in the core."""
     sigmoid_size: int = static(10, low=1, high=2048)
-    """The number of units in the sigmoid layer between the LSTM and the output."""
+    """The number of units in the sigmoid layer between the core and the output."""
     learning_rate: float = traced(1e-3, low=0)
     """Adam's learning rate, before annealing."""
     anneal_fraction: float = traced(0.0, low=0, high=1)
@@ -52,6 +55,8 @@ class Supervised(Learner):
     """Take gradients from a copy of the weights that is refreshed every this many episodes."""
     precision: Literal["float32", "tf32"] = static("float32")
     """The precision of matrix products on accelerators."""
+    core: str = since(2, static("lstm"))
+    """The memory: "lstm", "gru", "none", or a Flax recurrent cell as "module:Class"."""
 
     def check(self) -> None:
         name = type(self.task).__name__
@@ -59,6 +64,8 @@ class Supervised(Learner):
             raise UsageError(f"The supervised learner needs a TokenTask, and {name} is not one.")
         if not type(self.task).__module__.startswith("jaxcomp."):  # ours have tests, and this compiles
             check_tokens(self.task)
+        if self.core != "lstm":
+            nnx.eval_shape(lambda: _swapped(self, jax.random.key(0)))  # refuses a core that does not fit
         if self.weight_decay and self.weight_decay_from >= self.steps > 0:
             warnings.warn("The run ends before weight_decay_from, so it has no weight decay.", stacklevel=1)
         if 0 < self.steps < self.batch_size:
@@ -71,8 +78,11 @@ class Supervised(Learner):
         return self.task.episodes
 
     def init(self, keys: Keys) -> TrainState:
-        sizes = self.task.input_size, self.task.output_size, self.hidden_size, self.sigmoid_size
-        weights = initial_weights(keys.init, *sizes)
+        weights: Any = (
+            initial_weights(keys.init, *_sizes(self))
+            if self.core == "lstm"
+            else modules.parameters(_swapped(self, keys.init))
+        )
         stale = weights if self.staleness > 1 else None
         moments = optimisers.moments_only(optimisers.adam(self.learning_rate)).init(weights)
         return TrainState(weights, moments, stale, keys.order, jnp.int32(0), jnp.float32(0))
@@ -104,9 +114,13 @@ class Supervised(Learner):
             refresh = episode % self.staleness < self.batch_size
             stale = optax.tree.where(refresh, state.weights, stale)
         weights = state.weights if stale is None else stale
-        loss, gradient = passes.loss_and_gradient(
-            weights, episodes, self.feedback == "teacher", self.stop_at_error
-        )
+        options = episodes, self.feedback == "teacher", self.stop_at_error
+        if self.core == "lstm":
+            loss, gradient = passes.loss_and_gradient(weights, *options)
+        else:
+            loss, gradient = jax.value_and_grad(lambda each: _swapped_with(self, each).loss(*options))(
+                weights
+            )
         rate, decay = self.schedule(episode)
         optimiser = optimisers.moments_only(optimisers.adam(rate, weight_decay=decay))
         weights, adam = optimisers.descend(optimiser, state.weights, gradient, state.adam)
@@ -130,17 +144,20 @@ class Supervised(Learner):
         splits = self.task.splits()
         episodes = join(list(splits.values()))  # one pass compiles fastest
         with jax.default_matmul_precision(PRECISIONS[self.precision]):
-            tokens = passes.correct_tokens(state.weights, episodes)
+            if self.core == "lstm":
+                tokens = passes.correct_tokens(state.weights, episodes)
+            else:
+                tokens = _swapped_with(self, state.weights).correct_tokens(episodes)
         ends = np.cumsum([len(split.inputs) for split in splits.values()])
         correct = dict(zip(splits, jnp.split(tokens, ends[:-1]), strict=True))
         accuracies = {f"{name}_accuracy": right.all(axis=1).mean() for name, right in correct.items()}
         return accuracies | self.task.partial_accuracies(correct)
 
-    def weights(self, state: TrainState) -> Weights:
+    def weights(self, state: TrainState) -> Any:
         return state.weights
 
-    def model(self, weights: Any) -> LookupNetwork:
-        return LookupNetwork(weights)
+    def model(self, weights: Any) -> Reader:
+        return LookupNetwork(weights) if self.core == "lstm" else _swapped_with(self, weights)
 
     def fused(self, platform: str, requested: bool) -> Kernel:
         require_stock_training(self, Supervised)
@@ -149,3 +166,15 @@ class Supervised(Learner):
         if platform == "gpu":
             return gpu_kernel(self, requested)
         raise KernelUnavailable(f"the supervised learner has no fused kernel for a {platform.upper()}")
+
+
+def _sizes(learner: Supervised) -> tuple[int, int, int, int]:
+    return learner.task.input_size, learner.task.output_size, learner.hidden_size, learner.sigmoid_size
+
+
+def _swapped(learner: Supervised, key: jax.Array) -> SwappedNetwork:
+    return SwappedNetwork(learner.core, *_sizes(learner), nnx.Rngs(key))
+
+
+def _swapped_with(learner: Supervised, weights: Any) -> SwappedNetwork:
+    return modules.with_parameters(_swapped(learner, jax.random.key(0)), weights)

@@ -10,6 +10,7 @@ from jaxcomp.models.lookup.network import Weights
 
 class TrainState(NamedTuple):
     weights: Weights
+    """With another core than the LSTM, a dict of its network's parameters."""
     adam: optax.ScaleByAdamState
     stale: Weights | None
     """The copy that gradients come from, if `staleness` is above 1."""

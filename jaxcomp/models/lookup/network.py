@@ -37,7 +37,39 @@ def initial_weights(key: jax.Array, inputs: int, outputs: int, hidden: int, sigm
     return Weights(*(jnp.pad(kernel, ((0, 1), (0, 0))) for kernel in kernels))
 
 
-class LookupNetwork(nnx.Module):
+class Reader(nnx.Module):
+    """A recurrent cell under the sigmoid layer and the softmax. A subclass makes the layers."""
+
+    input_size: int
+    output_size: int
+    cell: Any
+    sigmoid: nnx.Linear
+    output: nnx.Linear
+
+    def blank(self) -> Any:
+        """The memory at the start of an episode."""
+        raise NotImplementedError
+
+    def __call__(self, episode: Episode, teacher: bool = False) -> jax.Array:
+        """The logits on each step, `[T, O]`.
+
+        After a step on which an answer was due, the network sees its own likeliest token, or with `teacher`
+        the target. Otherwise it reads the targets only to learn on which steps answers are due.
+        """
+        chex.assert_rank(list(episode), 1)
+
+        def step(carry: tuple, now: Episode) -> tuple[tuple, jax.Array]:
+            memory, previous = carry
+            one_hots = jax.nn.one_hot(now.inputs, self.input_size), jax.nn.one_hot(previous, self.output_size)
+            memory, hidden = self.cell(memory, jnp.concatenate(one_hots))
+            logits = self.output(nnx.sigmoid(self.sigmoid(hidden)))
+            output = now.targets if teacher else jnp.argmax(logits).astype(jnp.int32)
+            return (memory, jnp.where(now.targets == NO_TARGET, NO_TARGET, output)), logits
+
+        return jax.lax.scan(step, (self.blank(), jnp.int32(NO_TARGET)), episode)[1]
+
+
+class LookupNetwork(Reader):
     """The network in stock Flax layers: what users restore, and the reference for the fast paths."""
 
     def __init__(self, weights: Weights) -> None:
@@ -60,21 +92,5 @@ class LookupNetwork(nnx.Module):
         ):
             layer.kernel, layer.bias = nnx.Param(kernel), nnx.Param(bias)
 
-    def __call__(self, episode: Episode, teacher: bool = False) -> jax.Array:
-        """The logits on each step, `[T, O]`.
-
-        After a step on which an answer was due, the network sees its own likeliest token, or with `teacher`
-        the target. Otherwise it reads the targets only to learn on which steps answers are due.
-        """
-        chex.assert_rank(list(episode), 1)
-
-        def step(carry: tuple, now: Episode) -> tuple[tuple, jax.Array]:
-            memory, previous = carry
-            one_hots = jax.nn.one_hot(now.inputs, self.input_size), jax.nn.one_hot(previous, self.output_size)
-            memory, hidden = self.cell(memory, jnp.concatenate(one_hots))
-            logits = self.output(nnx.sigmoid(self.sigmoid(hidden)))
-            output = now.targets if teacher else jnp.argmax(logits).astype(jnp.int32)
-            return (memory, jnp.where(now.targets == NO_TARGET, NO_TARGET, output)), logits
-
-        zeros = jnp.zeros(self.cell.hidden_features)
-        return jax.lax.scan(step, ((zeros, zeros), jnp.int32(NO_TARGET)), episode)[1]
+    def blank(self) -> Any:
+        return (jnp.zeros(self.cell.hidden_features),) * 2

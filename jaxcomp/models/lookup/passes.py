@@ -81,20 +81,25 @@ def correct(weights: Weights, episodes: Episode) -> jax.Array:
     return correct_tokens(weights, episodes).all(axis=1)
 
 
+def answer_loss(logits: jax.Array, targets: jax.Array, stop_at_error: bool) -> jax.Array:
+    """Cross-entropy summed over each answer and averaged over the episodes. Targets are `int32[B, T]`."""
+    mask = targets != NO_TARGET
+    if stop_at_error:
+        wrong = mask & (jnp.argmax(logits, axis=-1) != targets)
+        mask &= jnp.cumsum(wrong, axis=1) == wrong  # no earlier step was wrong
+    losses = optax.softmax_cross_entropy(logits, jax.nn.one_hot(targets, logits.shape[-1]))
+    return jnp.where(mask, losses, 0).sum() / len(targets)
+
+
 def loss_and_gradient(
     weights: Weights, episodes: Episode, teacher: bool, stop_at_error: bool
 ) -> tuple[jax.Array, Weights]:
-    """Cross-entropy summed over each answer and averaged over the episodes, `int32[B, T]`."""
+    """`answer_loss` of a batch of episodes, and its gradient."""
     tapes, outputs = jax.vmap(lambda episode: _forward(weights, episode, teacher))(episodes)
     hidden = tapes.memory.hidden
 
     def loss(weights: Weights, hidden: jax.Array) -> jax.Array:
-        logits, mask = _logits(weights, hidden), episodes.targets != NO_TARGET
-        if stop_at_error:
-            wrong = mask & (jnp.argmax(logits, axis=-1) != episodes.targets)
-            mask &= jnp.cumsum(wrong, axis=1) == wrong  # no earlier step was wrong
-        losses = optax.softmax_cross_entropy(logits, jax.nn.one_hot(episodes.targets, logits.shape[-1]))
-        return jnp.where(mask, losses, 0).sum() / len(hidden)
+        return answer_loss(_logits(weights, hidden), episodes.targets, stop_at_error)
 
     def backward(tape: lstm.Tape, d_hidden: jax.Array) -> jax.Array:
         recurrent = weights.lstm[: d_hidden.shape[-1]]

@@ -12,7 +12,7 @@ from jaxcomp.studies.bandits.pool.files import ARMS, NOISE, PERIODIC, SOURCE, re
 from jaxcomp.tasks.bandit import Bandit
 from jaxcomp.tasks.bandit_env import BanditParams, CompositionalBandit, Task
 
-FIXED = ("arms", "max_slope", "min_intercept", "max_intercept", "max_amplitude")
+FIXED = ("arms", "variety", "max_slope", "min_intercept", "max_intercept", "max_amplitude")
 
 
 def cue(rule: str, family: str) -> int:

@@ -19,8 +19,9 @@ from jaxcomp.sweeps.experiment import MOST_RUNS, Experiment
 from jaxcomp.sweeps.group import Group
 from jaxcomp.sweeps.kept import Kept
 from jaxcomp.sweeps.origin import Origin
-from jaxcomp.sweeps.plan import Plan, union
+from jaxcomp.sweeps.plan import Plan, Span, union
 from jaxcomp.sweeps.progress import say, say_once
+from jaxcomp.sweeps.results import damaged_files
 from jaxcomp.sweeps.sampling import Range
 from jaxcomp.sweeps.schema import Schema
 from jaxcomp.sweeps.store import Folder
@@ -77,14 +78,29 @@ class Job:
 
     def _start_from_origin(self, plan: Plan, groups: list[Group]) -> None:
         """Only unfinished runs need the origin, so it may be deleted in the end."""
-        done = union(Folder(self.out).spans("results"))
-        missing = [span.without(done) for span in plan.spans(self.experiment.seeds)]
+        missing = self._missing(plan)
         if self.origin and any(missing):
+            if not self.origin.exists():
+                raise UsageError(
+                    f"{self.out} has missing or damaged runs, and they start from {self.origin}, which is "
+                    "gone. Put that sweep back, or give --from the place where it now lies."
+                )
             kept = Kept(Folder(self.origin))
             devices.check_numerics(kept.plan.numerics, self.origin)
             for group, spans in zip(groups, missing, strict=True):
                 if spans:
                     group.start_from(Origin(kept, plan, group.learner, spans))
+
+    def _missing(self, plan: Plan) -> list[list[Span]]:
+        """Each group's runs that have no results, or damaged ones that this shard will redo."""
+        folder, wanted = Folder(self.out), plan.spans(self.experiment.seeds)
+        shares, weights = [span.shard(*self.shard) for span in wanted], folder.entries("weights")
+        done = union(
+            span
+            for span in folder.spans("results")
+            if not (any(map(span.overlaps, shares)) and damaged_files(folder, span, weights))
+        )
+        return [span.without(done) for span in wanted]
 
     def is_done(self) -> bool:
         done = Folder(self.out).spans("results")

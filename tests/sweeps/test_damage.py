@@ -94,6 +94,16 @@ def test_a_flipped_bit_in_a_checkpoint_is_not_resumed(half_done, short, tmp_path
     assert_right(folder, short)
 
 
+def test_damaged_runs_of_a_continued_sweep_are_redone_from_their_origin(copy, short, tmp_path):
+    right = jaxcomp.sweep(WALK, out := tmp_path / "out", start_from=copy)
+    flip(next(out.glob("curves/*")), 100)
+    shutil.rmtree(copy)
+    with pytest.raises(jaxcomp.UsageError, match="which is gone"):
+        jaxcomp.sweep(WALK, out, start_from=copy)
+    assert_frame_equal(jaxcomp.sweep(WALK, out, start_from=short), right)
+    assert (out / "damaged").exists()
+
+
 def test_advice_on_deleted_weights_is_true(copy):
     shutil.rmtree(copy / "weights" / "g0-000002-000004")
     with pytest.raises(jaxcomp.UsageError, match=r"are missing .* again in another folder"):

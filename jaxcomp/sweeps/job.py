@@ -65,6 +65,9 @@ class Job:
             raise UsageError(
                 f"There is no shard {self.shard[0]}/{self.shard[1]}. In I/N, I runs from 0 to N-1."
             )
+        # They decide the chunk in a table's provenance, and JSON refuses NumPy's integers.
+        object.__setattr__(self, "chunk", None if self.chunk is None else int(self.chunk))
+        object.__setattr__(self, "shard", (int(self.shard[0]), int(self.shard[1])))
 
     def prepare(self) -> tuple[Plan, list[Group]]:
         """Check the settings, the folder and the learner, and write nothing."""

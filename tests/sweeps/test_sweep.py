@@ -69,6 +69,11 @@ def test_chunks_shards_and_blocks_change_nothing(swept, tmp_path, monkeypatch, l
     assert_frame_equal(table, swept[1])
 
 
+@pytest.mark.parametrize("options", [{"chunk": np.int64(2)}, {"chunk": 9, "shard": (np.int64(0), 3)}])
+def test_chunks_and_shards_may_be_numpy_integers(tmp_path, options):
+    assert 0 in jaxcomp.sweep(WALK, tmp_path, **options)["seed"].array
+
+
 def test_wider_seeds_add_only_the_missing_runs(tmp_path):
     jaxcomp.sweep(WALK, tmp_path, seeds=range(2, 4), grid={"stride": [1, 4]})
     before = snapshot(tmp_path / "results")

@@ -40,7 +40,7 @@ class Cell:
     def curves(self) -> pd.DataFrame:
         curves = self.sweep.curves
         for key, value in self.values.items():
-            curves = curves[curves[key] == value]
+            curves = curves[curves[key].isna() if value is None else curves[key] == value]
         return curves
 
 
@@ -86,11 +86,13 @@ class Sweep:
         """Those with runs, in the order in which the user listed the grid."""
         if not (keys := list(self.plan.keys)):
             return [Cell(self, {}, np.arange(len(self.table)))]
-        rows = list(self.table.groupby(keys).indices.values())
-        values = self.table[keys].iloc[[each[0] for each in rows]].to_dict("records")
-        cells = [Cell(self, *each) for each in zip(values, rows, strict=True)]
-        places = {key: self.places(key).to_numpy() for key in self.axes}
-        return sorted(cells, key=lambda cell: [each[cell.rows[0]] for each in places.values()])
+        order = [self.places(key) if key in self.plan.grid else self.table[key] for key in keys]
+        groups = self.table.groupby(order).indices
+        rows = [groups[place] for place in sorted(groups)]
+        firsts = self.table[keys].iloc[[each[0] for each in rows]]
+        # A table holds a seed of "none" as NaN.
+        values = firsts.astype(object).where(firsts.notna(), None).to_dict("records")
+        return [Cell(self, *each) for each in zip(values, rows, strict=True)]
 
     def places(self, key: str) -> pd.Series:
         """For each run, where the user listed its value of a grid key."""

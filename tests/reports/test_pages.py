@@ -58,6 +58,14 @@ def test_cells_are_compared_with_the_first_that_the_user_listed(tmp_path):
     assert "too few runs" not in page.read_text()
 
 
+def test_a_cell_whose_seed_is_none_is_reported(tmp_path):
+    grid = {"init_seed": [None], "order_seed": [None, 3]}
+    page = report(sweep(tmp_path, lambda runs: runs["order_seed"].fillna(7), grid=grid))
+    summary = table(page, "tables/summary")
+    assert list(summary["cell"]) == ["order_seed=None", "order_seed=3"] and list(summary["mean"]) == [7, 3]
+    assert list(table(page, "figures/curves").query("step == 2")["median"]) == [7, 3]
+
+
 def test_a_page_warns_of_intervals_from_few_runs_and_can_go_elsewhere(tmp_path):
     before = snapshot(folder := sweep(tmp_path / "a", by_seed, seeds=range(4)))
     assert "too few runs" in report(folder, out=tmp_path / "out").read_text()

@@ -58,9 +58,9 @@ def heat_map(sweep: Sweep) -> Plot:
 
 
 def scatter(sweep: Sweep, key: str) -> Plot:
-    means, handles = sweep.table.groupby(sweep.varied, as_index=False)[sweep.metrics].mean(), {}
-    figure, axes = panel_for_each(sweep.metrics[:MOST_PANELS])
-    groups = list(means.groupby(sweep.axes)) if sweep.axes else []
+    means = sweep.table.groupby(sweep.varied, as_index=False, dropna=False)[sweep.metrics].mean()
+    (figure, axes), handles = panel_for_each(sweep.metrics[:MOST_PANELS]), {}
+    groups = list(means.groupby(sweep.axes, dropna=False)) if sweep.axes else []
     series = {
         ", ".join(f"{name}={text(value)}" for name, value in zip(sweep.axes, values, strict=True)): cells
         for values, cells in groups

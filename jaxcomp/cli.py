@@ -19,6 +19,11 @@ from jaxcomp.sweeps.experiment import Experiment, built_in, parse_seeds
 if TYPE_CHECKING:
     import pandas as pd
 
+    from jaxcomp.sweeps.plan import Plan
+
+_MOST_CELLS = 32  # `run` prints only `_SHOWN_CELLS` of a search with more
+_SHOWN_CELLS = 10
+
 app = typer.Typer(
     help="Train thousands of small recurrent learners at once.",
     add_completion=False,
@@ -93,9 +98,33 @@ def _print_runs(frame: "pd.DataFrame", csv: bool) -> None:
 
 def _print_summary(out: Path) -> None:
     from jaxcomp.sweeps.results import summary
+    from jaxcomp.sweeps.store import Folder
 
-    if len(table := summary(out)):
-        print(table.to_string(index=False, float_format="{:.4g}".format))
+    if (table := summary(out)).empty:
+        return
+    plan = Folder(out).plan()
+    if plan.sampled and len(table) > _MOST_CELLS:
+        table = _best_cells(table, plan, out)
+    table = table.astype(dict.fromkeys(plan.sampled, str))  # every digit, as `--set` and `restore` need
+    print(table.to_string(index=False, float_format="{:.4g}".format))
+
+
+def _best_cells(table: "pd.DataFrame", plan: "Plan", out: Path) -> "pd.DataFrame":
+    """The best cells of a search, or those at both ends if `best_by` does not say what is best."""
+    best_by = plan.settings["best_by"]
+    metric = best_by.removeprefix("-") or table.columns.drop([*plan.keys, "runs", "diverged"])[0]
+    ranked = table.sort_values(metric, ascending=best_by.startswith("-"), kind="stable")
+    if best_by or ranked[metric].count() < _SHOWN_CELLS:
+        shown, which = ranked[:_SHOWN_CELLS], "lowest" if best_by.startswith("-") else "highest"
+    else:
+        ranked, half = ranked.dropna(subset=metric), _SHOWN_CELLS // 2
+        shown, which = ranked.drop(ranked.index[half:-half]), "highest and lowest"
+    typer.echo(
+        f"These {len(shown)} of {len(table):,} cells have the {which} mean {metric}. "
+        f"`jaxcomp results {out}` prints every run.",
+        err=True,
+    )
+    return shown
 
 
 @app.command("list")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxcomp.errors import UsageError
-from jaxcomp.sweeps import arrays, digests
+from jaxcomp.sweeps import arrays, digests, parquet
 from jaxcomp.sweeps.plan import Span, union
 from jaxcomp.sweeps.state import Arrays
 from jaxcomp.sweeps.store import Folder
@@ -29,7 +29,8 @@ class Kept:
 
     def __init__(self, folder: Folder) -> None:
         self.folder, self.plan = folder, folder.plan()
-        self.done = union(folder.spans("results"))
+        self._tables = folder.spans("results")
+        self.done = union(self._tables)
         self._files: dict[int, list[tuple[Span, Path]]] = {}
         for span, path in folder.entries("weights"):
             files = self._files.setdefault(span.group, [])
@@ -80,8 +81,22 @@ class Kept:
         return np.where(numbers < np.array([*(span.stop for span in spans), 0])[index], index, -1)
 
     def _read_file(self, span: Span, path: Path) -> Arrays:
+        self._check_numbering(span)
         if (stored := arrays.read(path)) is None:
             # A rerun goes by digests, or in format 1 by sizes, so it redoes only what those show.
             redo = f"Run the sweep again to redo {self.plan.describe(span)}"
             raise UsageError(f"{path} is damaged. {ELSEWHERE if digests.folder_is_intact(path) else redo}.")
         return stored
+
+    def _check_numbering(self, span: Span) -> None:
+        """Weights carry no labels, so the table that was written with them has to say whose they are."""
+        if not self.plan.keys:
+            return
+        for whole in (whole for whole in self._tables if whole.contains(span)):
+            table = parquet.read(path := self.folder.table("results", whole))
+            labels = {"seed": self.plan.runs(whole)[0].tolist(), **self.plan.labels(whole)}
+            if table is not None and not labels.items() <= table.to_pydict().items():
+                raise UsageError(
+                    f"{path} holds other runs than sweep.json gives it, so their weights would be mixed up. "
+                    "Folders whose grids differ, even in order, cannot be merged. Use each by itself."
+                )

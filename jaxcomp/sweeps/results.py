@@ -64,6 +64,11 @@ def _read(folder: Folder, kind: str, order: list[str]) -> pd.DataFrame:
     if not intact:
         return pd.DataFrame(columns=["seed", "status", *plan.keys, *order[1:]])
     frame = pa.concat_tables(intact, promote_options="permissive").to_pandas()
+    if kind == "results" and plan.keys and frame.duplicated([*plan.keys, "seed"]).any():
+        say(
+            f"Warning: {folder.path} holds some runs twice, and may lack others. "
+            "Folders whose grids differ, even in order, cannot be merged. Use each by itself."
+        )
     return frame.sort_values([*plan.keys, *order], ignore_index=True)
 
 

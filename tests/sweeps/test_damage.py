@@ -136,6 +136,16 @@ def test_a_run_counts_once_in_merged_folders(command, tmp_path, keep):
         assert jaxcomp.restore(out, run.seed, stride=run.stride)[0] == run.start + run.moved
 
 
+def test_merged_folders_whose_grids_differ_in_order_give_no_wrong_weights(tmp_path, capsys, refused):
+    jaxcomp.sweep(WALK, out := tmp_path / "a", seeds=2, chunk=3, grid={"stride": [1, 4]})
+    jaxcomp.sweep(WALK, tmp_path / "b", seeds=2, chunk=3, grid={"stride": [4, 1]}, shard=(3, 4))
+    shutil.copytree(tmp_path / "b", out, dirs_exist_ok=True)
+    with pytest.raises(jaxcomp.UsageError, match="cannot be merged"):
+        jaxcomp.restore(out, 0, stride=1)
+    assert "cannot be merged" in refused("evaluate", out)
+    assert len(jaxcomp.load(out)) == 4 and "holds some runs twice" in capsys.readouterr().err
+
+
 def test_what_sync_tools_leave_is_ignored(command, copy, short):
     for path in [path for path in copy.glob("*/*") if path.is_file()]:
         for name in f"{path.name} 2", f"{path.stem} (conflicted copy){path.suffix}", f"._{path.name}":

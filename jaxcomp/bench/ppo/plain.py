@@ -124,8 +124,8 @@ def flax_vmap(learner: PPO, runs: int) -> Advance:
     keys = jax.random.split(jax.random.PRNGKey(0), runs)
     if runs == 1:  # no `vmap`, which could only slow it
         state = jax.jit(init)(keys[0])
-    else:
-        state, update = jax.jit(jax.vmap(init))(keys), jax.vmap(update)
+    else:  # started in turn, since a batch of orthogonal initialisers can deadlock in jaxlib's LAPACK calls
+        state, update = jax.lax.map(init, keys), jax.vmap(update)
     train = jax.jit(lambda state, steps: jax.lax.fori_loop(0, steps, lambda _, state: update(state), state))
 
     def advance(steps: int) -> None:

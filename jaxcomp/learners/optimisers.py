@@ -80,7 +80,8 @@ def check(name: str) -> None:
     except UsageError:
         raise
     except Exception as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(": ")
         raise UsageError(
-            f"The optimiser '{name}' fails ({type(error).__name__}: {str(error).splitlines()[0]}). It must "
-            "take a traced learning rate, and return an Optax transformation that needs only gradients."
+            f"The optimiser '{name}' fails ({cause}). It must take a traced learning rate, "
+            "and return an Optax transformation that needs only gradients."
         ) from error

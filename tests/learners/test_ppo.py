@@ -26,6 +26,10 @@ def small(task, updates=150, **settings):
     return PPO(task=task, total_steps=updates * settings["environments"] * settings["unroll"], **settings)
 
 
+def unfinished(learning_rate):
+    raise NotImplementedError
+
+
 @jax.jit
 def played(learner, state):
     """One rollout's steps, with their advantages and values."""
@@ -210,6 +214,7 @@ class Growing(nnx.GRUCell):
         ({"encoder": nnx.GRUCell}, "An encoder is a Flax module"),
         ({"optimiser": "adamm"}, "Cannot load the optimiser 'optax:adamm'"),
         ({"optimiser": optax.lbfgs}, "optimiser 'optax:lbfgs' fails"),
+        ({"optimiser": unfinished}, r"unfinished' fails \(NotImplementedError\)"),
         ({"optimiser": lambda rate: optax.sgd(rate)}, "at the top level"),
         ({"task.discount": 0.5}, "set learner.discount"),
         ({"total_steps": 10**15}, "Lower total_steps"),

@@ -32,8 +32,9 @@ def curve_key(metric: str) -> str:
 
 def save(folder: Folder, span: Span, checkpoint: Checkpoint) -> None:
     flat = dict(checkpoint.state)
-    for name in checkpoint.curve[0] if checkpoint.curve else ():
-        flat[curve_key(name)] = np.stack([point[name] for point in checkpoint.curve], axis=1)
+    if checkpoint.curve:
+        for name in checkpoint.curve[0]:
+            flat[curve_key(name)] = np.stack([point[name] for point in checkpoint.curve], axis=1)
     path = folder.path / "checkpoints" / f"{span.name}@{checkpoint.step}"
     if not path.exists():
         arrays.save(folder, path, flat)
@@ -72,7 +73,9 @@ def curves(folder: Folder) -> pd.DataFrame:
     plan, frames, seen = folder.plan(), [], folder.spans("results")
     for whole, path in sorted(folder.entries("checkpoints"), key=lambda entry: -_step(entry[1])):
         flat = arrays.read(path) or {}
-        for span in whole.without(seen) if curve_key("step") in flat else []:
+        if curve_key("step") not in flat:
+            continue
+        for span in whole.without(seen):
             rows = slice(span.start - whole.start, span.stop - whole.start)
             runs = pd.DataFrame({"seed": plan.runs(span)[0], **plan.labels(span)})
             points = {

@@ -111,8 +111,10 @@ def _job_limit() -> float:
 
 
 def _cgroup_limit(membership: Path, root: Path) -> float:
+    if not membership.exists():
+        return math.inf
     limits = [math.inf]
-    for line in membership.read_text().splitlines() if membership.exists() else []:
+    for line in membership.read_text().splitlines():
         _, controller, name = line.split(":", 2)
         group = Path(name.lstrip("/"))
         for level in (group, *group.parents):

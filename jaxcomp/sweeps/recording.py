@@ -116,7 +116,8 @@ class Player:
         for numbers, first, arrays in self.blocks():
             yield self.columns(numbers, first, arrays)
             progress.trained(0, arrays["played"].size)
-            progress.advance(0, runs=len(numbers) * (first + self.block >= self.episodes))
+            if first + self.block >= self.episodes:
+                progress.advance(0, runs=len(numbers))
 
     def labels(self, numbers: np.ndarray) -> dict[str, pa.Array]:
         """The seed and the grid's values. A key gives way to a step's column of its name."""
@@ -146,7 +147,9 @@ class Player:
 
 def _rank(name: str) -> tuple[int, str]:
     """The agent's columns first, then the task's, and the hidden state last."""
-    return FIRST.index(name) if name in FIRST else len(FIRST) + (name == "hidden"), name
+    if name in FIRST:
+        return FIRST.index(name), name
+    return (len(FIRST) + 1 if name == "hidden" else len(FIRST)), name
 
 
 def _schema(players: list[Player]) -> pa.Schema:

@@ -103,9 +103,8 @@ def make_trainer(learner: PPO) -> tuple[Any, Any]:
         env_state, last_inputs, last_done, hidden, key = end
         inputs, starts, action, old, value, reward, done = record
         last_value = network.apply(weights, hidden, last_inputs[None], last_done[None])[2][0]
-        advantage = jax.lax.scan(estimate, (0 * last_value, last_value), (value, reward, done), reverse=True)[
-            1
-        ]
+        last = jnp.zeros_like(last_value), last_value
+        _, advantage = jax.lax.scan(estimate, last, (value, reward, done), reverse=True)
         batch = start[3][None], inputs, starts, action, old, advantage, advantage + value
 
         def epoch(carry: tuple, key: jax.Array) -> tuple[tuple, None]:

@@ -63,9 +63,8 @@ def solve(arms: int, trials: int) -> Solution:
             after = [
                 later[number(table, counts + one) - table[-1, pulls + 1]] for one in np.eye(width, dtype=int)
             ]
-            values = values * (1 + np.stack(after[::2], axis=1)) + (1 - values) * np.stack(
-                after[1::2], axis=1
-            )
+            after_success, after_failure = np.stack(after[::2], axis=1), np.stack(after[1::2], axis=1)
+            values = values * (1 + after_success) + (1 - values) * after_failure
         best[table[-1, pulls] :][: len(rows)] = values.argmax(axis=1)
         later = values.max(axis=1)
     assert later is not None

@@ -55,9 +55,8 @@ class MetaTask(GymnaxTask):
         jax.eval_shape(self._drawn, jax.random.PRNGKey(0))
 
     def _own_names(self) -> set[str]:
-        return {"inner_episodes"} | self._added_names() - self._parameter_names() - set(
-            signature(self.environment)
-        )
+        for_environment = self._parameter_names() | set(signature(self.environment))
+        return {"inner_episodes"} | (self._added_names() - for_environment)
 
     def _drawn(self, key: jax.Array) -> tuple[dict[int, jax.Array], dict[int, jax.Array]]:
         """The leaves that either draw changes, for training and for testing."""

@@ -33,7 +33,7 @@ class Chains(TokenTask):
     """The longest chain in evaluation."""
     order: Literal["input-first", "input-last"] = static("input-first")
     """Whether a prompt gives the input and then the tables in the order of their use, or the reverse."""
-    training_episodes: int = static(300_000, low=0, high=10**9)
+    training_episodes: int = static(200_000, low=0, high=10**9)
     """How many chains a run trains on."""
     evaluation_episodes: int = static(500, low=1, high=100_000)
     """How many chains of each length an evaluation asks."""

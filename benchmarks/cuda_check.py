@@ -49,7 +49,22 @@ def stays_in_registers(report: str) -> bool:
 
 
 def instruction_counts(cubin: Path) -> str:
-    """A row for each loop inside the loop over episodes, in the source's order, and one for the rest."""
+    """A row for each loop inside the loop over episodes, in the source's order, and one for the rest.
+
+    The H100 estimate in docs/performance.md rests on these counts, for one thread on sm_90 with CUDA 13.0.
+    An average episode of `lookup-search` has 12.7 steps, 5.3 of them answers. Two warps share a scheduler,
+    so an instruction takes 2 cycles to issue. The waits are those that follow one another in a step, at an
+    assumed 30 cycles for a barrier or a shared load, 25 for a shuffle and 20 for a special function.
+
+        Part                                 Instructions  Wait  Times  Cycles to issue  With waits
+        Forward step (loop 1)                         120   215   12.7            3,050       5,780
+        Its own answer (the rest of loop 1)            67   155    5.3              710       1,530
+        Loss and read-out (loop 2)                    119   100      1              240         340
+        Backward step (loop 3)                        166   135   12.7            4,220       5,930
+        Weight gradient (loops 4 and 5)               120    60   12.7            3,050       3,810
+        Adam and the rest                           1,400   120      1            2,800       2,920
+        An episode                                                               14,100      20,300
+    """
     operations: list[str] = []
     labels, loops = {}, []
     for line in build.run("nvdisasm", "-c", str(cubin)).splitlines():

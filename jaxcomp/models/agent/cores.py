@@ -19,7 +19,7 @@ from jaxcomp.models.linear import dense, kernel_gradient
 
 FORM = (
     "A core is a Flax recurrent cell: it has `initialize_carry`, and a call with (carry, inputs) returns "
-    "(carry, outputs), with the carry in the same form. See docs/meta-rl.md."
+    "(carry, outputs), with the carry in the same form. See docs/extending.md."
 )
 
 

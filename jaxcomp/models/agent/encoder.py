@@ -14,7 +14,7 @@ from jaxcomp.tasks.episodic.task import Episodic
 
 FORM = (
     "An encoder is a Flax module that takes one observation, as the environment gives it, and returns an "
-    "array. See docs/meta-rl.md."
+    "array. See docs/extending.md."
 )
 
 

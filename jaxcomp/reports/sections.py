@@ -83,11 +83,15 @@ Item = Plot | Table | Data | str
 
 @dataclass(frozen=True)
 class Section:
-    """One part of a report. Strings among its `items` are paragraphs of plain text."""
+    """One part of a report. Strings among its `items` are paragraphs of plain text.
+
+    The page opens with every section's `findings`, which are sentences on its main results.
+    """
 
     title: str
     items: Sequence[Item]
     claims: Sequence[Claim] = ()
+    findings: Sequence[str] = ()
 
 
 def panels(rows: int = 1, columns: int = 1, **options: Any) -> tuple[Figure, Any]:

@@ -112,21 +112,38 @@ class Bandit(FiniteTask):
 
     def reset(self, key: jax.Array, training: bool) -> tuple[jax.Array, BanditState]:
         env, params = self.make()
-
-        def varied(key: jax.Array, task: Task) -> Task:
-            return env._varied(jax.random.fold_in(key, 8), task, self.variety) if self.variety else task
-
         if training and self.withheld_names:
-            withheld = jnp.array([name in self.withheld_names for name in COMBINATIONS])
             key = jax.lax.while_loop(
-                lambda key: withheld[combination(varied(key, env.draw(key, params)))],
+                self._draws_withheld,
                 lambda key: jax.random.split(key, 8)[-1],  # beyond the keys that `draw` splits off
                 key,
             )
         observation, state = env.reset_env(key, params)
         if training and self.variety:
-            state = dataclasses.replace(state, task=varied(key, state.task))
+            state = dataclasses.replace(state, task=self._varied(key, state.task))
         return observation, state
+
+    def _varied(self, key: jax.Array, task: Task) -> Task:
+        """The task, after each of its first two functions has been shuffled with probability `variety`."""
+        env = self.make()[0]
+        choice_key, order_key = jax.random.split(jax.random.fold_in(key, 8))  # beyond those of `reset`
+        shuffled = jax.random.permutation(order_key, task.means[:2], axis=1, independent=True)
+        chosen = jax.random.bernoulli(choice_key, self.variety, (2, 1))
+        return env._composed(jnp.where(chosen, shuffled, task.means[:2]), task.cue - env.first_cue)
+
+    def _draws_withheld(self, key: jax.Array) -> jax.Array:
+        env, params = self.make()
+        withheld, task = (
+            jnp.array([name in self.withheld_names for name in COMBINATIONS]),
+            env.draw(key, params),
+        )
+        if not self.variety:
+            return withheld[combination(task)]
+        # A shuffle stays within the family if it leaves the function as it was, or mirrors it.
+        varied = self._varied(key, task)
+        before, after = task.means[:2], varied.means[:2]
+        in_family = (after == before).all(axis=1) | (after == before[:, ::-1]).all(axis=1)
+        return in_family.all() & withheld[combination(varied)]
 
     def draw_noise(self, key: jax.Array) -> jax.Array:
         return jax.random.normal(key)

@@ -125,14 +125,6 @@ class CompositionalBandit(environment.Environment[BanditState, BanditParams]):
         composite = jnp.stack([compose(*parts) for compose in self.compositions])[choice]
         return Task(jnp.stack([*parts, composite]), self.first_cue + choice)
 
-    def _varied(self, key: jax.Array, task: Task, probability: float) -> Task:
-        """The task, after each of its first two functions has had its arms shuffled with that probability."""
-        choice_key, order_key = jax.random.split(key)
-        parts = task.means[:2]
-        shuffled = jax.random.permutation(order_key, parts, axis=1, independent=True)
-        chosen = jax.random.bernoulli(choice_key, probability, (2, 1))
-        return self._composed(jnp.where(chosen, shuffled, parts), task.cue - self.first_cue)
-
     def subtask(self, time: Any) -> jax.Array:
         """Which row of `Task.means` trial `time` plays."""
         first = 0 if self.curriculum else SUBTASKS - 1

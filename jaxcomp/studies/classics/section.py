@@ -27,7 +27,38 @@ Study = Mapping[str, pd.DataFrame]
 def section(out: Path) -> Section:
     study = {name: runs for name in EXPERIMENTS if (runs := read_with_settings(out / name)) is not None}
     found = list(items(study)) or ["None of these experiments was run at this scale."]
-    return Section("Classic checks of meta-RL", found, list(claims(study)))
+    return Section("Classic checks of meta-RL", found, list(claims(study)), list(findings(study)))
+
+
+def findings(study: Study) -> Iterator[str]:
+    for size, runs in _rl2_cells(study):
+        reward = stats.mean(runs["episode_return"])
+        yield (
+            f"On {size[0]} arms and {size[1]} trials, PPO earns a total reward of {reward.text()} "
+            f"({reward.runs} runs of {runs['total_steps'].max():,} steps). "
+            f"RL² is published at {PUBLISHED[size]['ppo']}, and Thompson sampling at "
+            f"{PUBLISHED[size]['thompson']}."
+        )
+    if "two-step" in study:
+        gap = _stay_gap(study["two-step"])
+        yield (
+            "On the two-step task, a model-based agent repeats its action more after a common reward or a "
+            f"rare miss than otherwise. For our agent, that gap is {gap.text()} ({gap.runs} runs)."
+        )
+
+
+def _rl2_cells(study: Study) -> list[tuple[tuple[int, int], pd.DataFrame]]:
+    """PPO's runs at each published size."""
+    if "rl2-bandit" not in study:
+        return []
+    return [cell for cell in study["rl2-bandit"].groupby(["arms", "trials"]) if cell[0] in PUBLISHED]
+
+
+def _stay_gap(runs: pd.DataFrame) -> stats.Estimate:
+    stay = {outcome: runs[f"stay_{outcome}"] for outcome in OUTCOMES}
+    should = np.minimum(stay["common_rewarded"], stay["rare_unrewarded"])
+    should_not = np.maximum(stay["rare_rewarded"], stay["common_unrewarded"])
+    return stats.mean(should - should_not)
 
 
 def items(study: Study) -> Iterator[Plot | Table | str]:
@@ -47,8 +78,10 @@ def _agents(study: Study, name: str, learner: str) -> pd.DataFrame:
 
 
 def rl2_table(study: Study) -> pd.DataFrame:
-    runs, rows = _agents(study, "rl2-bandit", "ppo"), []
-    for (arms, trials, agent), cell in runs.groupby(["arms", "trials", "agent"]) if len(runs) else ():
+    if (runs := _agents(study, "rl2-bandit", "ppo")).empty:
+        return runs
+    rows = []
+    for (arms, trials, agent), cell in runs.groupby(["arms", "trials", "agent"]):
         arms, trials, gap = int(arms), int(trials), ""
         if optimal.is_feasible(arms, trials):
             # The best of K uniform arms has the mean K / (K + 1), and regret is less noisy than reward.
@@ -94,15 +127,14 @@ def stay_figure(runs: pd.DataFrame) -> Plot:
 
 
 def claims(study: Study) -> Iterator[Claim]:
-    for size, runs in study["rl2-bandit"].groupby(["arms", "trials"]) if "rl2-bandit" in study else ():
-        if size in PUBLISHED:
-            yield Claim(
-                "RL² on {} arms and {} trials (total reward)".format(*size),
-                paper=str(PUBLISHED[size]["ppo"]),
-                ours=stats.mean(runs["episode_return"]),
-                low=MATCHES[size],
-                shortened=bool((runs["total_steps"] < FULL_STEPS).any()),
-            )
+    for size, runs in _rl2_cells(study):
+        yield Claim(
+            "RL² on {} arms and {} trials (total reward)".format(*size),
+            paper=str(PUBLISHED[size]["ppo"]),
+            ours=stats.mean(runs["episode_return"]),
+            low=MATCHES[size],
+            shortened=bool((runs["total_steps"] < FULL_STEPS).any()),
+        )
     if {"wang-bandit", "wang-bandit-references"} <= study.keys():
         thompson = study["wang-bandit-references"].query("agent == 'thompson'")
         for prior, runs in study["wang-bandit"].query("prior != 'independent'").groupby("prior", sort=False):
@@ -114,12 +146,9 @@ def claims(study: Study) -> Iterator[Claim]:
                 shortened=bool((runs["episodes"] < FULL_EPISODES).any()),
             )
     if "two-step" in study:
-        stay = {outcome: study["two-step"][f"stay_{outcome}"] for outcome in OUTCOMES}
-        should = np.minimum(stay["common_rewarded"], stay["rare_unrewarded"])
-        should_not = np.maximum(stay["rare_rewarded"], stay["common_unrewarded"])
         yield Claim(
             "The two-step agent stays more after a common reward or a rare miss than otherwise (least gap)",
             paper="model-based",
-            ours=stats.mean(should - should_not),
+            ours=_stay_gap(study["two-step"]),
             low=0,
         )

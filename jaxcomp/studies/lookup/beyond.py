@@ -6,9 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 import jaxcomp
-from jaxcomp.reports.sections import Plot, Section, Table
-from jaxcomp.studies.lookup import figures
-from jaxcomp.studies.lookup.runs import Runs, means, spread, spread_by
+from jaxcomp.reports.runs import read_with_settings
+from jaxcomp.reports.sections import Item, Plot, Section, Table
+from jaxcomp.reports.stats import mean
+from jaxcomp.studies.lookup import figures, length
+from jaxcomp.studies.lookup.runs import Runs, means, percent, spread, spread_by
 
 QUESTIONS = {"open-pairs": "Unseen pairs", "open-depth": "Depth 3", "open-bits": "4-bit strings"}
 SEARCHES = {"evolution": "Evolution", "random": "Random search"}
@@ -20,14 +22,35 @@ PUBLISHED = {
     ("guided", "gru"): (100.0, 100.0, 92.6, 86.9),
     ("guided", "lstm"): (96.5, 95.3, 53.4, 34.4),
 }
-Item = Plot | Table | str
+MODELS = {"baseline": "baseline", "guided": "guided", "guided-wide": "guided, wide embeddings"}
 
 
 def section(out: Path) -> Section:
-    items = [*_recipe(out), *_evolution(out), *_questions(out), *_machine_tasks(out)]
-    return Section(
-        "Beyond the lookup-table paper", items or ["None of these experiments was run at this scale."]
-    )
+    items = [*_recipe(out), *_evolution(out), *_questions(out), *_length(out), *_machine_tasks(out)]
+    items = items or ["None of these experiments was run at this scale."]
+    return Section("Beyond the lookup-table paper", items, findings=list(_findings(out)))
+
+
+def _findings(out: Path) -> Iterator[str]:
+    if len(heldout := Runs.read(out / "lookup-regularised").column()):
+        yield f"With weight decay, {(heldout > 0.9).sum():,} of {len(heldout):,} networks pass 90% on held-out items."
+    if (runs := read_with_settings(out / "lookup-length")) is not None:
+        for (order, core), cells in runs.groupby(["order", "core"]):
+            plain, decayed = (
+                mean(cells["depth_10_accuracy"][cells["weight_decay"].gt(0) == decays])
+                for decays in (False, True)
+            )
+            yield (
+                f"Trained on chains of up to 5 tables with the {length.ORDERS[order].lower()}, the {core.upper()} gets "
+                f"{percent(decayed)} of chains of 10 right with weight decay, and {percent(plain)} without "
+                f"({plain.runs} runs each)."
+            )
+    if (runs := read_with_settings(out / "machine-tasks-guided-wide")) is not None:
+        for cell, each in runs.groupby("cell"):
+            yield (
+                f"The guided {cell.upper()} gets {percent(mean(each['new_compositions_accuracy']))} on pairs of "
+                f"tables that it met only alone ({len(each)} runs)."
+            )
 
 
 def _recipe(out: Path) -> Iterator[Item]:
@@ -70,14 +93,25 @@ def _questions(out: Path) -> Iterator[Item]:
         yield Table("The paper's open questions, without and with weight decay.", pd.DataFrame(rows))
 
 
+def _length(out: Path) -> Iterator[Item]:
+    if (runs := read_with_settings(out / "lookup-length")) is not None:
+        caption = (
+            f"Accuracy by a chain's length, after {runs['training_episodes'].max():,} episodes on the shaded "
+            "lengths. Lines are means of runs, and chance is 12.5%."
+        )
+        yield Plot("lookup-length", caption, length.figure(runs))
+        yield Table("Longer chains, with 95% intervals.", length.table(runs))
+        yield Table("The same test in Csordás, Irie and Schmidhuber (2022).", length.published())
+
+
 def machine_tasks_table(frames: Mapping[tuple[str, str], pd.DataFrame]) -> pd.DataFrame:
     """A row a split, and a column for each (model, cell), with the published figure in brackets."""
     columns = {}
     for (model, cell), frame in frames.items():
-        published = dict(zip(PUBLISHED_SPLITS, PUBLISHED[model, cell], strict=True))
+        published = dict(zip(PUBLISHED_SPLITS, PUBLISHED[model.removesuffix("-wide"), cell], strict=True))
         ours = means(frame, [name for name in frame if name.endswith("_accuracy")])
         splits = {name.removesuffix("_accuracy"): text for name, text in ours.items()}
-        columns[f"{cell.upper()}, {model}"] = {
+        columns[f"{cell.upper()}, {MODELS[model]}"] = {
             split: text + (f" ({published[split]}%)" if split in published else "")
             for split, text in splits.items()
         }
@@ -86,16 +120,15 @@ def machine_tasks_table(frames: Mapping[tuple[str, str], pd.DataFrame]) -> pd.Da
 
 def _machine_tasks(out: Path) -> Iterator[Item]:
     frames: dict[tuple[str, str], pd.DataFrame] = {}
-    data = ""
-    for model in "baseline", "guided":
-        runs = Runs.read(out / f"machine-tasks-{model}")
-        if len(runs.frame):
-            data = f"{runs.settings['data'] or 'generated splits'}, after {runs.settings['epochs']} epochs"
-            labelled = runs.frame if "cell" in runs.frame else runs.frame.assign(cell=runs.settings["cell"])
-            frames |= {(model, cell): frame for cell, frame in labelled.groupby("cell")}
+    lengths = []
+    for model, label in MODELS.items():
+        if (runs := read_with_settings(out / f"machine-tasks-{model}")) is not None:
+            data, epochs = runs["data"].iloc[0] or "generated splits", runs["epochs"].iloc[0]
+            lengths.append(f"{label}: {epochs} epochs on {data}")
+            frames |= {(model, cell): frame for cell, frame in runs.groupby("cell")}
     if frames:
         caption = (
-            f"An encoder-decoder with attention on {data}. In round brackets: published means on the public "
-            "sample1, with 512 hidden units (github.com/Kaleidophon/machine-zoo)."
+            f"An encoder-decoder with attention ({'; '.join(lengths)}). In round brackets: published means on "
+            "the public sample1, with 512 hidden units (github.com/Kaleidophon/machine-zoo)."
         )
         yield Table(caption, machine_tasks_table(frames))

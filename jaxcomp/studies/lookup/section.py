@@ -53,7 +53,21 @@ Study = dict[str, Runs]
 
 def section(out: Path) -> Section:
     study = {name: Runs.read(out / folder) for name, folder in NAMES.items()}
-    return Section("Lookup-table composition", [*_items(study), *_low_rate(out)], claims(study))
+    items = [*_items(study), *_low_rate(out)]
+    return Section("Lookup-table composition", items, claims(study), list(_findings(study)))
+
+
+def _findings(study: Study) -> Iterator[str]:
+    if len(heldout := study["search"].column()):
+        yield (
+            f"In the search, {(heldout > 0.8).sum():,} of {len(heldout):,} plain networks pass 80% on "
+            f"held-out items: {percent(share(heldout > 0.8))}, beside the paper's 2% of 50,000."
+        )
+    if len(accuracy := study["automaton"].column("accuracy")):
+        yield (
+            f"An LSTM that is taught the automaton gets {percent(mean(accuracy))} of all items right "
+            f"({len(accuracy)} runs), beside the paper's 96%."
+        )
 
 
 def chance(task: Lookup) -> tuple[float, float]:

@@ -29,6 +29,7 @@ SHORT = {
     "state_episodes": 200,
     "atomic_episodes": 200,
     "mixed_episodes": 200,
+    "training_episodes": 200,
     "generation_steps": 200,
     "evaluation_episodes": 100,
     "total_steps": 10_000,

@@ -10,8 +10,8 @@ from flax import nnx
 
 from jaxcomp.errors import UsageError
 from jaxcomp.learners import optimisers
-from jaxcomp.models.seq2seq import Cell, EncoderDecoder
-from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
+from jaxcomp.models.seq2seq import Cell, Context, EncoderDecoder
+from jaxcomp.protocol import Keys, Learner, Metrics, part, since, static, traced
 from jaxcomp.tasks.machine_tasks.task import END, PAD, MachineTasks, Sentences
 
 
@@ -44,6 +44,8 @@ class Seq2Seq(Learner):
     """The decoupled weight decay of all parameters, as in `optax.adamw`."""
     guidance_weight: float = traced(0.0, low=0)
     """The weight of the loss that tells attention where to look."""
+    context: Context = since(2, static("states"))
+    """What attention averages: the encoder's states, or the source tokens' own embeddings."""
 
     def check(self) -> None:
         for item in self.task.items()["train"]:
@@ -76,6 +78,7 @@ class Seq2Seq(Learner):
             embedding_size=self.embedding_size,
             hidden_size=self.hidden_size,
             full_focus=self.full_focus,
+            context=self.context,
             rngs=nnx.Rngs(key),
         )
 

@@ -1,5 +1,6 @@
 """Every experiment at one scale, and then the report on them."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from jaxcomp.reports.page import write_page
 from jaxcomp.studies.bandits import section as bandits
 from jaxcomp.studies.bandits.people import section as people
 from jaxcomp.studies.classics import section as classics
+from jaxcomp.studies.clock import LAPTOP_SECONDS, USUAL_SECONDS, Clock
 from jaxcomp.studies.lookup import beyond
 from jaxcomp.studies.lookup import section as lookup
 from jaxcomp.studies.lookup.runs import extremes
@@ -28,15 +30,21 @@ ABOUT = {
 }
 # Each of these reruns the best and the worst seed of a search.
 RERUNS = {"lookup-haystack-initialisation": "lookup-haystack", "lookup-initialisation": "lookup-search"}
-# The haystack and its controls stand in for these. They run only where their folders have been started.
-LOW_RATE = {*lookup.LOW_RATE_NAMES.values(), "lookup-initialisation", "lookup-training-choices"}
+# Later experiments stand in for these. They run only where their folders have been started.
+SUPERSEDED = {
+    *lookup.LOW_RATE_NAMES.values(),
+    "lookup-initialisation",
+    "lookup-training-choices",
+    "bandit-withheld",
+    "machine-tasks-guided",
+}
 
 
 def jobs(out: Path, scale: str, human_data: Path | None) -> list[Job]:
     found = []
     for name in sorted(built_in(), key=lambda name: name in RERUNS):
         experiment = Experiment.read(name)
-        if scale not in experiment.scales or (name in LOW_RATE and Folder(out / name).is_new()):
+        if scale not in experiment.scales or (name in SUPERSEDED and Folder(out / name).is_new()):
             continue
         experiment = experiment.at_scale(scale)
         if name in people.EXPERIMENTS:
@@ -89,8 +97,6 @@ def reproduce(
     ready = [_ready(job, planned) for job in planned]
     unfinished = [job for job in ready if job and not job.is_done()]
     waiting = [job for job, now in zip(planned, ready, strict=True) if not now]
-    if scale == "paper" and unfinished and not cluster:  # a login node's speed says nothing
-        _announce_time(unfinished + waiting)
     if cluster and unfinished:
         for job in waiting:
             say(f"{job.experiment.name}: waits for the results of {RERUNS[job.experiment.name]}")
@@ -98,9 +104,12 @@ def reproduce(
             say(f"{job.experiment.name}: submitted as {slurm.submit(job, cluster)[0].partition('_')[0]}")
         say("Run the same command once they have ended, to submit what is missing or to get the report.")
         return None
+    clock = _clock(scale, planned, unfinished + waiting)
     for index, job in enumerate(planned, 1):
-        say(f"[{index}/{len(planned)}] {job.experiment.name}: {job.experiment.description}")
+        name, began = job.experiment.name, time.monotonic()
+        say(f"\n[{index}/{len(planned)}] {clock}\n{name}: {job.experiment.description}")
         execute(on_fastest_device(_ready(job, planned) or job))
+        clock.finished(name, time.monotonic() - began)
     say("Writing the report.")
     sections = [
         classics.section(out),
@@ -109,16 +118,26 @@ def reproduce(
         people.section(out, human_data),
         beyond.section(out),
     ]
-    skipped = sorted(built_in().keys() - LOW_RATE - {job.experiment.name for job in planned})
+    skipped = sorted(built_in().keys() - SUPERSEDED - {job.experiment.name for job in planned})
     about = ABOUT[scale] + (f"\nNot run: {', '.join(skipped)}." if skipped else "")
     return write_page(out, "Meta-RL checks, and two studies of compositional learning", about, sections)
 
 
-def _announce_time(unfinished: list[Job]) -> None:
+def _clock(scale: str, planned: list[Job], unfinished: list[Job]) -> Clock:
+    known = LAPTOP_SECONDS if scale == "laptop" else {}
+    expected = {job.experiment.name: known.get(job.experiment.name, USUAL_SECONDS) for job in planned}
+    if scale == "paper" and unfinished:
+        expected |= _forecasts(unfinished)
+    return Clock(expected, {job.experiment.name for job in unfinished})
+
+
+def _forecasts(unfinished: list[Job]) -> dict[str, float]:
     say("Compiling each experiment and timing its start, for an estimate. This takes some minutes.")
-    total = 0.0
+    seconds = {}
     for job in unfinished:
         cost = forecast(on_fastest_device(job))
-        total += cost.seconds
+        seconds[job.experiment.name] = cost.seconds
         say(f"  {job.experiment.name}: {cost.left:,} runs, about {duration(cost.seconds)}")
-    say(f"In all about {duration(total)} on this machine. Stop at any time; the same command resumes.")
+    total = duration(sum(seconds.values()))
+    say(f"In all about {total} on this machine. Stop at any time; the same command resumes.")
+    return seconds

@@ -71,3 +71,10 @@ def test_guidance_needs_to_know_where_to_attend(tmp_path):
     LEARNER.replace(task=task).check()
     with pytest.raises(UsageError, match="Add an attention column"):
         GUIDED.replace(task=task).check()
+
+
+@pytest.mark.slow
+def test_embeddings_as_the_context_compose_tables_that_were_met_only_alone():
+    learner = GUIDED.replace(context="embeddings", embedding_size=32, guidance_weight=1.0, weight_decay=0.2)
+    start = jax.jit(Seq2Seq.init)(learner, Keys(jax.random.PRNGKey(0), jax.random.PRNGKey(1)))
+    assert evaluate(learner, train(learner, start, learner.steps))["heldout_tables_accuracy"] > 0.85

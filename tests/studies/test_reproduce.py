@@ -47,7 +47,8 @@ def test_the_search_at_the_low_rate_runs_only_where_it_has_begun(tmp_path):
 def test_it_estimates_trains_reruns_the_extremes_and_reports(tiny, tmp_path, capsys):
     page = reproduce.reproduce(tmp_path, "paper", None, {}).read_text()
     said = capsys.readouterr().err
-    assert said.index("In all about") < said.index("[1/2]")
+    assert said.index("In all about") < said.index("[1/2] 0% of all done, about")
+    assert page.index("Findings") < page.index("of 6 plain networks pass 80%") < page.index("Claims")
     picked = extremes(jaxcomp.load(tmp_path / SEARCH))
     assert set(jaxcomp.load(tmp_path / RERUNS)["init_seed"]) == set(picked)
     assert "best and worst" in page and "other seeds than" not in page and "shortened runs" in page

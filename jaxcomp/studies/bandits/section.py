@@ -10,7 +10,7 @@ import pandas as pd
 from jaxcomp.reports import stats
 from jaxcomp.reports.runs import read_with_settings
 from jaxcomp.reports.sections import COLOURS, DASHES, Claim, Plot, Section, Table, panels, verdict
-from jaxcomp.tasks.bandit import COMBINATIONS
+from jaxcomp.studies.bandits import pairings
 from jaxcomp.tasks.bandit_env import CompositionalBandit
 
 RULES = "additive", "change-point"
@@ -132,29 +132,33 @@ def catch_up(runs: pd.DataFrame) -> Table:
     )
 
 
-def first_regret(runs: pd.DataFrame, combinations: list[str]) -> stats.Estimate:
-    return stats.mean(
-        runs[[f"regret_1_{name.replace('-', '_')}" for name in combinations]].mean(axis=1)
-    ).within(0)
-
-
 def withheld(runs: pd.DataFrame, others: dict[str, pd.DataFrame]) -> Table:
-    rows = []
-    for (rule, names), cell in runs.groupby(["rule", "withhold"]):
-        held = names.split("+")
-        row = {"rule": rule, "withheld": names, "runs": len(cell)}
-        row["on the rest"] = first_regret(cell, [name for name in COMBINATIONS if name not in held]).text()
-        row["on the withheld"] = first_regret(cell, held).text()
-        for name, other in others.items():
-            row[f"{name} there"] = first_regret(other[(other.rule == rule) & other.curriculum], held).text()
-        rows.append(row)
     caption = (
         "Does the meta-RL agent compose? First-trial regret after training that never paired one slope sign "
         "with one phase, beside other agents' regret on that same pairing."
     )
     if shortened(runs):
         caption += " Training was shortened."
-    return Table(caption, pd.DataFrame(rows))
+    return Table(caption, pairings.by_pairing(runs, others))
+
+
+def recipes(runs: pd.DataFrame) -> Table:
+    caption = (
+        f"What makes it compose? First-trial regret with {runs.withhold.iloc[0]} withheld. `variety` is the "
+        "share of training functions whose arms are shuffled."
+    )
+    return Table(caption, pairings.by_recipe(runs))
+
+
+def curriculum_findings(agents: dict[str, pd.DataFrame]) -> Iterator[str]:
+    for agent, runs in agents.items():
+        by_rule = runs[runs.curriculum].groupby("rule").regret_1
+        regrets = " and ".join(f"{stats.mean(each).within(0).text()} ({rule})" for rule, each in by_rule)
+        if regrets:
+            yield (
+                f"After the curriculum, the {agent} agent's regret on the first trial is {regrets}, from "
+                f"{by_rule.size().min()} runs each. Chance is about 2.8, and the paper has it close to zero."
+            )
 
 
 def section(out: Path) -> Section:
@@ -178,13 +182,25 @@ def section(out: Path) -> Section:
         items.append(Table("Regret in the final sub-task, with the references and the controls.", table))
     if (runs := read_with_settings(out / "bandit-catch-up")) is not None:
         items.append(catch_up(runs))
-    if (runs := read_with_settings(out / "bandit-withheld")) is not None:
-        others = {"Meta-RL trained on all": agents.get("Meta-RL"), "random": named.get("random")}
-        items.append(withheld(runs, {name: other for name, other in others.items() if other is not None}))
+    findings = list(curriculum_findings(agents))
+    gp = read_with_settings(out / "bandit-pairings-gp")
+    others = {
+        "GP": agents.get("GP") if gp is None else gp,
+        "Meta-RL trained on all": agents.get("Meta-RL"),
+        "random": named.get("random"),
+    }
+    for experiment in "bandit-pairings", "bandit-withheld":
+        if (runs := read_with_settings(out / experiment)) is not None:
+            items.append(withheld(runs, {name: other for name, other in others.items() if other is not None}))
+            if experiment == "bandit-pairings":
+                findings += pairings.pairing_findings(runs)
+    if (runs := read_with_settings(out / "bandit-recipes")) is not None:
+        items.append(recipes(runs))
+        findings += pairings.recipe_findings(runs)
     if (runs := read_with_settings(out / "bandit-bounded")) is not None:
         table = by_trial(runs, ["rule", "curriculum", "budget"])
         spent = runs.groupby(["rule", "curriculum", "budget"], sort=False).description_length.mean()
         table.insert(3, "nats used", spent.round(1).to_numpy())
         caption = "Regret of meta-RL agents with a budget on their description length"
         items.append(Table(f"{caption}, after {runs.episodes.max():,} episodes.", table))
-    return Section("Compositional bandits", items, found)
+    return Section("Compositional bandits", items, found, findings)

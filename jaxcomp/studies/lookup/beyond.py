@@ -22,7 +22,13 @@ PUBLISHED = {
     ("guided", "gru"): (100.0, 100.0, 92.6, 86.9),
     ("guided", "lstm"): (96.5, 95.3, 53.4, 34.4),
 }
-MODELS = {"baseline": "baseline", "guided": "guided", "guided-wide": "guided, wide embeddings"}
+# The end of an experiment's name, and its label. The first word names the published model beside it.
+MODELS = {
+    "baseline": "baseline",
+    "guided": "guided",
+    "guided-wide": "guided, wide embeddings",
+    "guided-embeddings": "guided, embeddings as context",
+}
 
 
 def section(out: Path) -> Section:
@@ -33,23 +39,16 @@ def section(out: Path) -> Section:
 
 def _findings(out: Path) -> Iterator[str]:
     if len(heldout := Runs.read(out / "lookup-regularised").column()):
-        yield f"With weight decay, {(heldout > 0.9).sum():,} of {len(heldout):,} networks pass 90% on held-out items."
+        passed = (heldout > 0.9).sum()
+        yield f"With weight decay, {passed:,} of {len(heldout):,} networks pass 90% on held-out items."
     if (runs := read_with_settings(out / "lookup-length")) is not None:
-        for (order, core), cells in runs.groupby(["order", "core"]):
-            plain, decayed = (
-                mean(cells["depth_10_accuracy"][cells["weight_decay"].gt(0) == decays])
-                for decays in (False, True)
-            )
-            yield (
-                f"Trained on chains of up to 5 tables with the {length.ORDERS[order].lower()}, the {core.upper()} gets "
-                f"{percent(decayed)} of chains of 10 right with weight decay, and {percent(plain)} without "
-                f"({plain.runs} runs each)."
-            )
-    if (runs := read_with_settings(out / "machine-tasks-guided-wide")) is not None:
+        yield from length.findings(runs)
+    if (runs := read_with_settings(out / "machine-tasks-guided-embeddings")) is not None:
         for cell, each in runs.groupby("cell"):
+            accuracy = mean(each["new_compositions_accuracy"])
             yield (
-                f"The guided {cell.upper()} gets {percent(mean(each['new_compositions_accuracy']))} on pairs of "
-                f"tables that it met only alone ({len(each)} runs)."
+                f"A guided {cell.upper()} that attends to embeddings gets {percent(accuracy)} on pairs of "
+                f"tables that it met only alone ({accuracy.runs} runs)."
             )
 
 
@@ -108,7 +107,7 @@ def machine_tasks_table(frames: Mapping[tuple[str, str], pd.DataFrame]) -> pd.Da
     """A row a split, and a column for each (model, cell), with the published figure in brackets."""
     columns = {}
     for (model, cell), frame in frames.items():
-        published = dict(zip(PUBLISHED_SPLITS, PUBLISHED[model.removesuffix("-wide"), cell], strict=True))
+        published = dict(zip(PUBLISHED_SPLITS, PUBLISHED[model.partition("-")[0], cell], strict=True))
         ours = means(frame, [name for name in frame if name.endswith("_accuracy")])
         splits = {name.removesuffix("_accuracy"): text for name, text in ours.items()}
         columns[f"{cell.upper()}, {MODELS[model]}"] = {
@@ -128,7 +127,7 @@ def _machine_tasks(out: Path) -> Iterator[Item]:
             frames |= {(model, cell): frame for cell, frame in runs.groupby("cell")}
     if frames:
         caption = (
-            f"An encoder-decoder with attention ({'; '.join(lengths)}). In round brackets: published means on "
-            "the public sample1, with 512 hidden units (github.com/Kaleidophon/machine-zoo)."
+            f"An encoder-decoder with attention ({'; '.join(lengths)}). In round brackets: published means "
+            "on the public sample1, with 512 hidden units (github.com/Kaleidophon/machine-zoo)."
         )
         yield Table(caption, machine_tasks_table(frames))

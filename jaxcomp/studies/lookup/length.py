@@ -1,11 +1,14 @@
 """What the report and the docs say about chains longer than those of training."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from jaxcomp.reports.sections import panels
-from jaxcomp.studies.lookup.runs import means
+from jaxcomp.reports.stats import mean
+from jaxcomp.studies.lookup.runs import means, percent
 
 ORDERS = {"input-first": "Input first", "input-last": "Input last"}
 # Csordás, Irie and Schmidhuber (arXiv 2110.07732), on chains of 9 and 10 tables after training on up to 5.
@@ -14,6 +17,18 @@ PUBLISHED = {
     "input-last": {"LSTM": "22%", "Neural Data Router": "100%"},
 }
 DEPTHS = {"depth_5_accuracy": "5 tables", "depth_9_accuracy": "9 tables", "depth_10_accuracy": "10 tables"}
+
+
+def findings(runs: pd.DataFrame) -> Iterator[str]:
+    for (order, core), cells in runs.groupby(["order", "core"]):
+        by_decay = cells.groupby("weight_decay")["depth_10_accuracy"]
+        scores = " and ".join(
+            f"{percent(mean(each))} at a weight decay of {decay:g}" for decay, each in by_decay
+        )
+        yield (
+            f"After chains of up to 5 tables with the {ORDERS[order].lower()}, the {core.upper()}'s accuracy "
+            f"on chains of 10 is {scores} ({by_decay.size().min()} runs each)."
+        )
 
 
 def table(runs: pd.DataFrame) -> pd.DataFrame:

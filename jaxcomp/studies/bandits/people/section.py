@@ -1,5 +1,6 @@
 """The part of `jaxcomp reproduce`'s report that is about people."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -120,6 +121,7 @@ def section(out: Path, data: Path | None) -> Section:
     table = result.coefficients.drop(columns="caveat").round(3).join(paper)
     folders = [out / name for name in EXPERIMENTS if (out / name).is_dir()]
     items, claims = _models(result.study, data / FILES[-1], folders)
+    claims = _claims(result.coefficients) + claims
     return Section(
         TITLE,
         [
@@ -130,5 +132,14 @@ def section(out: Path, data: Path | None) -> Section:
             *analysis.caveats(result.coefficients),
             *items,
         ],
-        _claims(result.coefficients) + claims,
+        claims,
+        [_tally(claims)],
+    )
+
+
+def _tally(claims: list[Claim]) -> str:
+    verdicts = Counter(claim.verdict for claim in claims)
+    return (
+        f"Of the paper's {len(claims)} claims about people, our analysis of its data agrees with "
+        f"{verdicts['agrees']} and differs from {verdicts['differs']}."
     )

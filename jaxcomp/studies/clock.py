@@ -1,0 +1,30 @@
+"""How far `jaxcomp reproduce` has got as a whole, and how long it has left."""
+
+from collections.abc import Mapping
+
+from jaxcomp.sweeps.progress import duration
+
+# Each experiment's seconds at the laptop scale, on 2 cores of a Zen 5 with empty caches (one run).
+LAPTOP_SECONDS: dict[str, float] = {}
+USUAL_SECONDS = 20.0  # for any other, which is mostly compiling
+TRUSTED_SECONDS = 60.0  # the expected times count as much as this much of the machine's own
+
+
+class Clock:
+    """Scales the experiments' expected seconds by how long the finished ones have really taken."""
+
+    def __init__(self, expected: Mapping[str, float], unfinished: set[str]) -> None:
+        self.total = sum(expected.values())
+        self.left = {name: expected[name] for name in unfinished}
+        self.taken = self.foreseen = TRUSTED_SECONDS
+
+    def finished(self, name: str, seconds: float) -> None:
+        if name in self.left:
+            self.taken += seconds
+            self.foreseen += self.left.pop(name)
+
+    def __str__(self) -> str:
+        left = sum(self.left.values())
+        if not left:
+            return "100% of all done"
+        return f"{1 - left / self.total:.0%} of all done, about {duration(left * self.taken / self.foreseen)} left"

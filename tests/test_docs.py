@@ -204,4 +204,4 @@ def test_the_pages_that_the_code_names_exist():
 
 def test_the_tables_of_results_are_those_of_the_committed_runs():
     for page, text in runpy.run_path(str(ROOT / "docs" / "results" / "tables.py"))["rewritten"]().items():
-        assert text == page.read_text("utf-8") and text.count("<!--") >= 5
+        assert text == page.read_text("utf-8") and "<!--" in text

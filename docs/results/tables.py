@@ -12,11 +12,12 @@ from pathlib import Path
 import pandas as pd
 
 from jaxcomp.reports.sections import Claim, Plot
-from jaxcomp.reports.stats import mean, share, variance_share
+from jaxcomp.reports.stats import mean, share
+from jaxcomp.studies.bandits import pairings
 from jaxcomp.studies.classics import section as classics
-from jaxcomp.studies.lookup import beyond, figures, needles
+from jaxcomp.studies.lookup import beyond, figures, length, needles
 from jaxcomp.studies.lookup import section as lookup
-from jaxcomp.studies.lookup.runs import HELDOUT, Runs, means, percent, reruns, spread, spread_by
+from jaxcomp.studies.lookup.runs import HELDOUT, Runs, means, percent, spread_by
 
 HERE = Path(__file__).parent
 FULL_LENGTH = {"atomic_episodes": 1_000_000, "mixed_episodes": 1_000_000}
@@ -28,9 +29,9 @@ def read(name: str) -> pd.DataFrame:
 
 
 def haystack() -> dict[str, Runs]:
-    """The search and its controls. One whose file is not here has no runs."""
+    """The search and its controls. The shortened search is only for small reproductions."""
     return {
-        name: Runs(HERE, read(file) if (HERE / f"{file}.csv").exists() else pd.DataFrame(), FULL_LENGTH)
+        name: Runs(HERE, pd.DataFrame() if name == "short" else read(file), FULL_LENGTH)
         for name, file in lookup.NAMES.items()
     }
 
@@ -48,22 +49,6 @@ def verdicts(claims: Iterable[Claim]) -> pd.DataFrame:
         for claim in claims
         if claim.ours.runs
     )
-
-
-def low_rate() -> pd.DataFrame:
-    return pd.DataFrame(
-        {"Experiment": label, "Paper": paper, **spread(read(f"lookup-{name}"))}
-        for name, (label, paper) in lookup.EXPERIMENTS.items()
-        if name not in ("short", "untrained")
-    )
-
-
-def initialisation() -> pd.DataFrame:
-    frame, found = read("lookup-initialisation"), read("lookup-search").set_index("seed")[HELDOUT]
-    table = spread_by(frame, ["init_seed"], above=())
-    table.insert(1, "In the search", [f"{found[seed]:.0%}" for seed in table["init_seed"]])
-    explained = variance_share(list(reruns(frame).values())).text(percent=True)
-    return table.assign(**{"Share of variance": [explained, ""]})
 
 
 def plateau() -> pd.DataFrame:
@@ -100,7 +85,7 @@ def questions() -> pd.DataFrame:
 
 
 def machine_tasks() -> pd.DataFrame:
-    runs = {(model, "gru"): read(f"machine-tasks-{model}-gru") for model in ("baseline", "guided")}
+    runs = {(model, "gru"): read(f"machine-tasks-{model}") for model in beyond.MODELS}
     return beyond.machine_tasks_table(runs)
 
 
@@ -141,24 +126,47 @@ def lookup_page() -> dict[str, pd.DataFrame]:
         "haystack": lookup.overview(study).drop(columns="Episodes"),
         "verdicts": verdicts(lookup.claims(study)),
         "needles": needles.table(study["search"].frame),
-        "low-rate": low_rate(),
-        "initialisation": initialisation(),
         "automaton": automaton(),
-        "plateau": plateau(),
+    }
+
+
+def composition_page() -> dict[str, pd.DataFrame]:
+    return {
         "regularised": regularised(),
-        "evolution": spread_by(read("lookup-evolution"), ["search"]),
+        "plateau": plateau(),
         "questions": questions(),
+        "length": length.table(read("lookup-length")),
+        "published": length.published(),
         "machine-tasks": machine_tasks(),
+        "evolution": spread_by(read("lookup-evolution"), ["search"]),
+    }
+
+
+def bandits_page() -> dict[str, pd.DataFrame]:
+    others = {
+        "GP": read("bandit-pairings-gp").assign(curriculum=True),
+        "random": read("bandit-references").query("agent == 'random'"),
+    }
+    return {
+        "pairings": pairings.by_pairing(read("bandit-pairings"), others),
+        "recipes": pairings.by_recipe(read("bandit-recipes").assign(withhold="rising-even")),
     }
 
 
 def rewritten() -> dict[Path, str]:
     """Each page, with its tables as the files give them."""
-    pages = {HERE.parent / "lookup.md": lookup_page(), HERE.parent / "meta-rl.md": meta_rl_page()}
+    pages = {
+        HERE.parent / "meta-rl.md": meta_rl_page(),
+        HERE.parent / "lookup.md": lookup_page(),
+        HERE.parent / "composition.md": composition_page(),
+        HERE.parent / "bandits.md": bandits_page(),
+    }
     return {path: with_tables(path.read_text("utf-8"), frames) for path, frames in pages.items()}
 
 
 def with_tables(text: str, frames: dict[str, pd.DataFrame]) -> str:
+    if missing := [name for name in frames if f"<!-- {name} -->" not in text]:
+        raise ValueError(f"A page has no place for the tables {missing}.")
     return re.sub(
         r"<!-- (\S+) -->\n(?:\|.*\n)*", lambda old: f"<!-- {old[1]} -->\n{markdown(frames[old[1]])}\n", text
     )
@@ -173,6 +181,7 @@ def draw() -> None:
     }
     heldout = {name: each[HELDOUT].to_numpy() for name, each in runs.items()}
     figures.histograms(heldout).savefig(folder / "composition.png", dpi=100)
+    length.figure(read("lookup-length").assign(depth=5)).savefig(folder / "lookup-length.png", dpi=100)
     study = haystack()
     for item in (
         *lookup.search_items(study["search"], read("lookup-haystack-curves")),

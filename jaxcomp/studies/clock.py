@@ -27,4 +27,5 @@ class Clock:
         left = sum(self.left.values())
         if not left:
             return "100% of all done"
-        return f"{1 - left / self.total:.0%} of all done, about {duration(left * self.taken / self.foreseen)} left"
+        seconds = left * self.taken / self.foreseen
+        return f"{1 - left / self.total:.0%} of all done, about {duration(seconds)} left"

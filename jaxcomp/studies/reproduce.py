@@ -58,7 +58,7 @@ def jobs(out: Path, scale: str, human_data: Path | None) -> list[Job]:
 
 def _with_choices(job: Job, kernel: str, device: str) -> Job:
     """Only the lookup network has a fused kernel on every machine, so only it can be held to one."""
-    has_kernel = job.experiment.parts["learner"] == "supervised"
+    has_kernel = job.experiment.parts["learner"] == "supervised" and "core" not in job.experiment.grid
     return replace(job, kernel="auto" if kernel == "fused" and not has_kernel else kernel, device=device)
 
 

@@ -98,4 +98,4 @@ def summary(folder: str | os.PathLike[str]) -> pd.DataFrame:
     cells = frame.groupby(keys or (lambda row: 0), dropna=False)
     counts = cells["status"].agg(runs="size", diverged=lambda status: (status == "diverged").sum())
     table = pd.concat([counts, cells[metrics].mean()], axis=1)
-    return table.reset_index(drop=not keys)
+    return table.reset_index(drop=not keys, allow_duplicates=True)  # a key may be named `runs`

@@ -14,6 +14,7 @@ from jaxcomp.errors import KernelUnavailable, UsageError
 from jaxcomp.learners.optimisers import B1
 from jaxcomp.learners.supervised import fused as supervised_fused
 from jaxcomp.learners.supervised.learner import Supervised
+from jaxcomp.models.agent import modules
 from jaxcomp.tasks.lookup import Lookup
 from jaxcomp.tasks.tokens import Episode, TokenTask
 
@@ -219,3 +220,30 @@ def test_what_cannot_work_is_refused():
         LEARNERS["paper"].fused("tpu", True)
     with pytest.raises(UsageError, match="exceeds the run's 100 episodes"):
         Supervised(task=TASK, batch_size=101).check()
+
+
+def test_another_core_has_the_lstms_loss_and_gradient_when_it_holds_the_lstms_weights():
+    stock = LEARNERS["stop"].replace(feedback="own", staleness=1)
+    swapped = stock.replace(core="flax.nnx:OptimizedLSTMCell")
+    with pytest.raises(KernelUnavailable, match="core=lstm"):
+        swapped.fused("cpu", True)
+
+    def as_swapped(weights):
+        layers = modules.parameters(stock.model(weights))
+        return layers | {"cell": {"cell": layers["cell"]}}
+
+    ours, theirs = (jax.jit(start, static_argnums=1)(learner, 0) for learner in (stock, swapped))
+    theirs = train(swapped, theirs._replace(weights=as_swapped(ours.weights)), 1)
+    loss, gradient = shown(train(stock, ours, 1))
+    assert_close(shown(theirs), (loss, as_swapped(gradient)), 1e-5)
+
+
+def test_a_gru_learns_what_needs_memory_and_no_core_does_not():
+    def accuracy(core):
+        learner = Supervised(task=Delay(), core=core, hidden_size=24, learning_rate=0.01)
+        state = train(learner, jax.jit(start, static_argnums=1)(learner, 0), learner.steps)
+        return jax.jit(Supervised.evaluate)(learner, state)["test_accuracy"]
+
+    assert accuracy("gru") > 0.95 and accuracy("none") < 0.6
+    with pytest.raises(UsageError, match="Did you mean 'gru'"):
+        Supervised(task=TASK, core="grus").check()

@@ -105,6 +105,23 @@ def test_training_never_draws_a_withheld_combination_and_evaluation_does():
     assert (first != second).any()
 
 
+def test_variety_shuffles_training_functions_and_still_withholds_the_pairing():
+    task = Bandit(withhold="rising-even", variety=0.5)
+    reset = jax.vmap(lambda key: [task.reset(key, training)[1].task.means for training in (True, False)])
+    training, evaluation = map(np.array, quick(reset)(jax.random.split(KEY, 4000)))
+
+    def kinds(means):
+        linear, periodic, composite = means.transpose(1, 0, 2)
+        np.testing.assert_allclose(composite, linear + periodic, rtol=1e-6, atol=1e-6)
+        rising, falling = (np.diff(linear) > 0).all(1), (np.diff(linear) < 0).all(1)
+        high_on_even = periodic[:, ::2].min(1) > periodic[:, 1::2].max(1)
+        return (rising | falling).mean(), (rising & high_on_even).mean()
+
+    assert kinds(evaluation) == (1, pytest.approx(0.25, abs=0.03))
+    # Half are lines, and withholding takes 0.55 / 4 of those.
+    assert kinds(training) == (pytest.approx(0.463, abs=0.03), 0)
+
+
 def test_metrics_are_the_regrets_of_the_final_subtask():
     task = Bandit(evaluation_episodes=50)
 

@@ -81,7 +81,7 @@ class Supervised(Learner):
         weights: Any = (
             initial_weights(keys.init, *_sizes(self))
             if self.core == "lstm"
-            else modules.parameters(_swapped(self, keys.init))
+            else modules.parameters(_swapped(self, jax.random.wrap_key_data(keys.init)))
         )
         stale = weights if self.staleness > 1 else None
         moments = optimisers.moments_only(optimisers.adam(self.learning_rate)).init(weights)

@@ -63,6 +63,19 @@ def test_tables_pick_the_right_runs_and_columns(monkeypatch, tmp_path):
     assert "64,000 episodes" in items[-1].caption
 
 
+def test_the_findings_tell_the_withheld_pairing_from_the_rest(monkeypatch, tmp_path):
+    def cell(withheld, **settings):
+        return runs([1, 1, 1, 1, 1, 1, withheld, 2, 3], seeds=1, withhold="falling-odd", **settings)
+
+    recipes = [cell(8 - 10 * x + y, variety=x, weight_decay=y) for x in (0, 0.5) for y in (0, 1, 2)]
+    sweeps = {"bandit-pairings": cell(7), "bandit-pairings-gp": cell(4), "bandit-recipes": pd.concat(recipes)}
+    found = section(monkeypatch, tmp_path, sweeps)
+    assert "is 7 on falling-odd, against 2 on the rest" in found.findings[0]
+    assert "weight decay of 1," in found.findings[1] and "is 9 at 0, 4 at 0.5" in found.findings[1]
+    assert found.items[1].frame["GP there"].tolist() == ["4"]
+    assert found.items[2].frame["on the withheld"].tolist() == ["8", "9", "10", "3", "4", "5"]
+
+
 @pytest.mark.slow
 def test_the_flax_baseline_learns():
     advance = bandit_plain.flax_vmap(

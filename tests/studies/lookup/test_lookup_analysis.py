@@ -107,3 +107,17 @@ def test_the_sections_draw_real_sweeps(tmp_path):
     for plot in plots:
         plot.figure.savefig(io.BytesIO(), dpi=30)
     assert {(claim.ours.runs, claim.shortened) for claim in paper.claims} == {(0, False), (2, True)}
+
+
+def test_longer_chains_are_reported_by_order_and_decay(monkeypatch, tmp_path):
+    scores = {("input-first", 0.0): 0.2, ("input-first", 0.01): 0.9, ("input-last", 0.0): 0.1}
+    frame = pd.DataFrame(
+        {"order": order, "weight_decay": decay, "depth_10_accuracy": score, "depth_9_accuracy": 1.0}
+        for (order, decay), score in scores.items()
+    ).assign(core="gru", depth=5, training_episodes=10, status="ok")
+    monkeypatch.setattr(lookup_beyond, "read_with_settings", lambda at: {"lookup-length": frame}.get(at.name))
+    found = lookup_beyond.section(tmp_path)
+    plot, ours, _ = found.items
+    assert [line.get_xydata().tolist() for line in plot.figure.axes[1].lines] == [[[9, 1], [10, 0.1]]]
+    assert ours.frame["10 tables"].tolist() == ["20.0%", "90.0%", "10.0%"]
+    assert "is 20.0% at a weight decay of 0 and 90.0% at a weight decay of 0.01" in found.findings[0]

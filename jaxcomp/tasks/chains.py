@@ -84,5 +84,6 @@ class Chains(TokenTask):
         values = random.randint(self.values, size=shape)
         chains = random.randint(self.tables, size=(*shape, self.test_depth))
         depths = np.arange(1, self.test_depth + 1)
-        inputs, targets = jax.vmap(jax.vmap(self.episode, (0, 0, None)))(values, chains, depths)
+        drawn = map(jnp.asarray, (values, chains, depths))
+        inputs, targets = jax.vmap(jax.vmap(self.episode, (0, 0, None)))(*drawn)
         return {f"depth_{depth}": Episode(inputs[i], targets[i]) for i, depth in enumerate(depths)}

@@ -22,6 +22,7 @@ from walk import WALK, Walk, stopped_early
 
 import jaxcomp
 from jaxcomp import Learner, UsageError, static, traced
+from jaxcomp.protocol import has_nan
 from jaxcomp.reports.overview import report
 from jaxcomp.sweeps import devices
 
@@ -355,3 +356,9 @@ def test_a_later_cell_that_cannot_fit_is_refused_before_the_first_trains(refused
         "run", experiment(tmp_path, "Wide"), "--out", out, "--grid", f"width=1,{2**29}"
     )
     assert not out.exists()
+
+
+def test_a_state_without_floats_puts_no_empty_constant_into_the_program():
+    """JAX 0.11.2 crashes on one under `shard_map`."""
+    traced_check = jax.make_jaxpr(has_nan)(jnp.zeros(2, jnp.uint32))
+    assert "bool[0]" not in str(traced_check) and not has_nan(jnp.zeros(2, jnp.uint32))

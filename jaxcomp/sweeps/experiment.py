@@ -100,7 +100,10 @@ class Experiment:
         # Any other string names a part, such as the task. Only the learner knows which parts it has.
         parts = {key: value for key, value in table.items() if key == "learner" or key not in _KEYS}
         if "learner" not in base.parts | parts:
-            raise UsageError(f'{path} names no learner. Add a line such as: learner = "supervised"')
+            raise UsageError(
+                f'{path} names no learner. Add the line learner = "ppo" or "a2c" for an environment, '
+                'or "supervised" for a token task.'
+            )
         source = None if shipped else str(path.resolve().parent)
         if base.source and not _names_a_module(table):
             source = base.source

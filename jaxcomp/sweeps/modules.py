@@ -33,7 +33,10 @@ def find(role: str, name: str) -> Any:
         cause = "".join(traceback.format_exception_only(error)).strip().rstrip(".")
         message = f"Cannot load the {role} '{name}': {cause}."
         if name.startswith("__main__:"):
-            message += " It was defined in a script or notebook. Work there, or move it into a module."
+            message += (
+                " It was defined in a script or notebook, so use this folder from there. "
+                "The command line needs a new sweep, of a class that is imported from a module."
+            )
         elif isinstance(error, ImportError):
             message += " Its module must be installed or lie beside the experiment file."
         raise UsageError(message) from error

@@ -105,6 +105,7 @@ def test_a_bandits_tables_pay_as_its_environment_does():
         ({"transitions": MOVES[:, :1]}, r"transitions has the shape .* \(3, 2, 3\)"),
         ({"rewards": jnp.zeros((4, 2))}, "by step or by state"),
         ({"transitions": MOVES, "arrival_rewards": [0, 0, 0.6], "bernoulli": True}, "outside 0 to 1"),
+        ({"transitions": MOVES.transpose(1, 0, 2)}, r"transitions has the shape .* \(3, 2, 3\)"),
         ({"transitions": 2 * MOVES}, "must add up to 1"),
         ({"transitions": MOVES, "start": 3}, "not a state from 0 to 2"),
         ({"transitions": MOVES, "terminal": [2]}, r"terminal has the shape \(1,\)"),

@@ -1,5 +1,6 @@
 """How reward rises within a task, beside the reference agents on the same tasks."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -58,6 +59,8 @@ def _plot(tasks: list[list[tuple[str, Curves]]], note: str) -> Plot:
                 ax.fill_between(time, band["5%"], band["95%"], color=colour, alpha=0.12, lw=0)
             data.append(band.assign(panel=panel, agent=label, time=time, seeds=seeds.count()))
         ax.set(xlabel="time", ylabel="reward")
+        if len(axes) > 1:
+            ax.set_title(textwrap.fill(f"The task of {agents[0][0]}", 44), fontsize="medium")
     if len(axes) == 1:
         figure.set_figwidth(7)
     add_legend(figure, handles)

@@ -44,7 +44,7 @@ class Tables:
     @property
     def states(self) -> int:
         if self.transitions is not None:
-            return self.transitions.shape[-3 if self.transitions.ndim > 2 else 0]
+            return self.transitions.shape[-1 if self.transitions.ndim > 2 else 0]
         by_state = [x for x in (self.rewards, self.observations) if x is not None and x.ndim > 1]
         return max((table.shape[-2] for table in by_state), default=1)
 

@@ -34,7 +34,7 @@ def table(search: pd.DataFrame) -> pd.DataFrame:
 
 
 def partings(search: pd.DataFrame, curves: pd.DataFrame) -> pd.Series:
-    """For each run of the tail, the step from which it stays above the bulk's 95th percentile on held-out items."""
+    """For each run of the tail, the step from which it stays above the bulk's 95th percentile."""
     final, lines = (
         search.set_index("seed")[HELDOUT],
         curves.pivot(index="step", columns="seed", values=HELDOUT),
@@ -52,6 +52,6 @@ def account(search: pd.DataFrame, curves: pd.DataFrame) -> str:
     if steps.empty:
         return f"These {len(search)} runs lack a tail or a bulk, so they cannot say when the two part."
     return (
-        f"A run of the tail stays above the bulk's 95th percentile from episode {np.median(steps):,.0f} on. That is the "
-        f"median of {len(steps)}, which range from {steps.min():,} to {steps.max():,}."
+        f"A run of the tail stays above the bulk's 95th percentile from episode {np.median(steps):,.0f} "
+        f"on. That is the median of {len(steps)}, which range from {steps.min():,} to {steps.max():,}."
     )

@@ -4,9 +4,20 @@ from collections.abc import Mapping
 
 from jaxcomp.sweeps.progress import duration
 
-# Each experiment's seconds at the laptop scale, on 2 cores of a Zen 5 with empty caches (one run).
-LAPTOP_SECONDS: dict[str, float] = {}
-USUAL_SECONDS = 20.0  # for any other, which is mostly compiling
+# The longer experiments' seconds at the laptop scale, on 2 cores of a Zen 5 with empty caches (one run).
+LAPTOP_SECONDS: dict[str, float] = {
+    "bandit-gp": 25,
+    "bandit-meta-rl": 72,
+    "bandit-pairings": 37,
+    "bandit-recipes": 31,
+    "lookup-automaton": 25,
+    "lookup-evolution": 33,
+    "lookup-haystack": 142,
+    "lookup-length": 28,
+    "lookup-open-bits": 30,
+    "rl2-bandit": 33,
+}
+USUAL_SECONDS = 15.0  # the mean of the rest
 TRUSTED_SECONDS = 60.0  # the expected times count as much as this much of the machine's own
 
 

@@ -25,7 +25,7 @@ from jaxcomp.sweeps.store import Folder
 
 ABOUT = {
     "smoke": "Smoke scale: a few steps of some experiments, in a few minutes. Its numbers mean nothing.",
-    "laptop": "Laptop scale: few runs, some of them shortened, in about half an hour on 2 cores.",
+    "laptop": "Laptop scale: few runs, some of them shortened, in half an hour or less on 2 cores.",
     "paper": "Paper scale: the papers' full numbers of runs, at full length.",
 }
 # Each of these reruns the best and the worst seed of a search.

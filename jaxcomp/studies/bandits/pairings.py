@@ -58,10 +58,10 @@ def recipe_findings(runs: pd.DataFrame) -> Iterator[str]:
     """At one weight decay, the middle one, so that no cell is picked for its result."""
     decay = runs["weight_decay"].quantile(0.5, interpolation="lower")
     for rule, rows in by_recipe(runs[runs["weight_decay"] == decay]).groupby("rule"):
-        regrets = ", ".join(
-            f"{row['on the withheld']} at {row['variety']:g}" for row in rows.to_dict("records")
+        regrets = " and ".join(
+            f"{row['on the withheld']} with {row['variety']:.0%}" for row in rows.to_dict("records")
         )
         yield (
-            f"Under the {rule} rule with a weight decay of {decay:g}, regret on the withheld pairing by the "
-            f"share of shuffled training functions is {regrets} ({rows['runs'].min()} runs each)."
+            f"Under the {rule} rule and a weight decay of {decay:g}, regret on the withheld pairing is "
+            f"{regrets} of the training functions shuffled ({rows['runs'].min()} runs each)."
         )

@@ -157,7 +157,7 @@ def curriculum_findings(agents: dict[str, pd.DataFrame]) -> Iterator[str]:
         if regrets:
             yield (
                 f"After the curriculum, the {agent} agent's regret on the first trial is {regrets}, from "
-                f"{by_rule.size().min()} runs each. Chance is about 2.8, and the paper has it close to zero."
+                f"{by_rule.size().min()} runs each. The paper says close to zero, and chance is about 2.8."
             )
 
 

@@ -71,7 +71,7 @@ def test_the_findings_tell_the_withheld_pairing_from_the_rest(monkeypatch, tmp_p
     sweeps = {"bandit-pairings": cell(7), "bandit-pairings-gp": cell(4), "bandit-recipes": pd.concat(recipes)}
     found = section(monkeypatch, tmp_path, sweeps)
     assert "is 7 on falling-odd, against 2 on the rest" in found.findings[0]
-    assert "weight decay of 1," in found.findings[1] and "is 9 at 0, 4 at 0.5" in found.findings[1]
+    assert "weight decay of 1," in found.findings[1] and "is 9 with 0% and 4 with 50%" in found.findings[1]
     assert found.items[1].frame["GP there"].tolist() == ["4"]
     assert found.items[2].frame["on the withheld"].tolist() == ["8", "9", "10", "3", "4", "5"]
 

@@ -107,8 +107,7 @@ class Config:
 def has_nan(tree: Any) -> jax.Array:
     """Whether any leaf holds a NaN. Typed random keys cannot, and refuse to be asked."""
     leaves = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.inexact)]
-    # Never an empty array: as a constant under `shard_map`, that crashes the compiler of JAX 0.11.2.
-    return jnp.array([False, *(jnp.isnan(leaf).any() for leaf in leaves)]).any()
+    return jnp.array([jnp.isnan(leaf).any() for leaf in leaves], bool).any()
 
 
 class Keys(NamedTuple):

@@ -48,6 +48,15 @@ def scores(learner: Learner, state: State) -> OrderedDict[str, jax.Array]:
     return OrderedDict((name, jnp.where(broken, jnp.nan, jnp.float32(x))) for name, x in metrics.items())
 
 
+def _without_empty_operands(local: Callable[..., Any]) -> Callable[..., Any]:
+    """JAX 0.11.2 crashes when `shard_map` takes an empty array. The inner `jit` keeps constants inside."""
+
+    def call(*args: Any) -> Any:
+        return jax.jit(local)(*jax.tree.map(lambda x: x if x.size else jnp.zeros(x.shape, x.dtype), args))
+
+    return call
+
+
 def program_bytes(program: Any) -> int:
     """What a compiled program takes on each device."""
     size = program.memory_analysis()
@@ -188,6 +197,7 @@ class Engine:
             return jax.ShapeDtypeStruct((self.size, *np.shape(x)), jnp.result_type(x), sharding=self.sharding)
 
         spec = self.sharding.spec
+        local = _without_empty_operands(local)
         spread = jax.shard_map(local, mesh=self.sharding.mesh, in_specs=spec, out_specs=spec, check_vma=False)
         program = jax.jit(spread, donate_argnums=donate, out_shardings=self.sharding)
         # GPUs default to TF32. A learner that wants it asks for it inside its own methods.

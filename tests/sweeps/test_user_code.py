@@ -22,7 +22,6 @@ from walk import WALK, Walk, stopped_early
 
 import jaxcomp
 from jaxcomp import Learner, UsageError, static, traced
-from jaxcomp.protocol import has_nan
 from jaxcomp.reports.overview import report
 from jaxcomp.sweeps import devices
 
@@ -358,7 +357,18 @@ def test_a_later_cell_that_cannot_fit_is_refused_before_the_first_trains(refused
     assert not out.exists()
 
 
-def test_a_state_without_floats_puts_no_empty_constant_into_the_program():
-    """JAX 0.11.2 crashes on one under `shard_map`."""
-    traced_check = jax.make_jaxpr(has_nan)(jnp.zeros(2, jnp.uint32))
-    assert "bool[0]" not in str(traced_check) and not has_nan(jnp.zeros(2, jnp.uint32))
+class Hollow(Walk):
+    def init(self, keys):
+        return super().init(keys) | {"empty": jnp.zeros((0, 3))}
+
+    def evaluate(self, state):
+        return {
+            "state": state["step"] + state["empty"].sum(),
+            "constant": (np.zeros(0) * state["step"]).sum(),
+        }
+
+
+def test_empty_arrays_serve_as_state_and_as_constants(tmp_path):
+    """JAX 0.11.2 crashes when `shard_map` takes either across several devices."""
+    table = resumed(experiment(tmp_path, "Hollow"), tmp_path / "out")
+    assert list(table["state"]) == [30, 30] and list(table["constant"]) == [0, 0]

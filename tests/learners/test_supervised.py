@@ -240,7 +240,7 @@ def test_another_core_has_the_lstms_loss_and_gradient_when_it_holds_the_lstms_we
 
 def test_a_gru_learns_what_needs_memory_and_no_core_does_not():
     def accuracy(core):
-        learner = Supervised(task=Delay(), core=core, hidden_size=24, learning_rate=0.01)
+        learner = Supervised(task=Delay(), core=core, hidden_size=24, learning_rate=0.005)
         state = train(learner, jax.jit(start, static_argnums=1)(learner, 0), learner.steps)
         return jax.jit(Supervised.evaluate)(learner, state)["test_accuracy"]
 

@@ -10,11 +10,15 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 from jaxcomp.errors import UsageError
 from jaxcomp.sweeps.plan import Span
 from jaxcomp.sweeps.store import Folder
+
+# The lock files that this process claims runs in. Opening and closing one again would drop those claims.
+_IN_USE: set[Path] = set()
 
 
 def _lock(file: IO[bytes], mode: int, start: int = 0, size: int = 0) -> bool:
@@ -29,6 +33,10 @@ def _lock(file: IO[bytes], mode: int, start: int = 0, size: int = 0) -> bool:
     return True
 
 
+def _lock_file(folder: Folder, group: int) -> Path:
+    return folder.path / "locks" / f"g{group}"
+
+
 @contextmanager
 def alone(folder: Folder) -> Iterator[None]:
     """Let one process at a time set up the folder."""
@@ -38,8 +46,10 @@ def alone(folder: Folder) -> Iterator[None]:
 
 
 def is_held(folder: Folder, span: Span) -> bool:
-    """Whether another process holds any of these runs. Closing the file would drop this process's claims."""
-    with suppress(FileNotFoundError), (folder.path / "locks" / f"g{span.group}").open("rb") as file:
+    """Whether another process holds any of these runs, or this one is at work on their group."""
+    if (path := _lock_file(folder, span.group)) in _IN_USE:
+        return True
+    with suppress(FileNotFoundError), path.open("rb") as file:
         return not _lock(file, fcntl.LOCK_SH | fcntl.LOCK_NB, span.start, span.size)
     return False
 
@@ -48,8 +58,9 @@ class Claims:
     """This process's claims within one group. Closing gives them all up."""
 
     def __init__(self, folder: Folder, group: int) -> None:
-        self.folder = folder
-        self.file = (folder.path / "locks" / f"g{group}").open("ab")
+        self.folder, self.path = folder, _lock_file(folder, group)
+        self.file = self.path.open("ab")
+        _IN_USE.add(self.path)
 
     def take(self, span: Span) -> bool:
         if not _lock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB, span.start, span.size):
@@ -71,3 +82,4 @@ class Claims:
 
     def close(self) -> None:
         self.file.close()
+        _IN_USE.discard(self.path)

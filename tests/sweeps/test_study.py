@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 from scipy import stats
-from walk import WALK, Walk, snapshot
+from walk import WALK, Walk, finish, snapshot, start
 
 import jaxcomp
 from jaxcomp import UsageError, static, traced
@@ -228,6 +228,18 @@ def test_the_callback_and_tensorboard_get_the_curves(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("tensorboard/*"))) == 4
     own = curves.query("seed == 1 and stride == 4").set_index("step")["moved"]
     assert scalars(tmp_path / "tensorboard/seed=1,stride=4.0", "moved") == own.to_dict()
+
+
+def test_a_status_from_a_callback_leaves_the_runs_claimed(tmp_path):
+    """`report` asks for one, and a process that closes a locked file loses all its locks on it."""
+    seen = []
+
+    def look(rows):
+        if not seen:
+            seen.extend([status(tmp_path), finish(start("status", tmp_path))[0]])
+
+    jaxcomp.sweep(WALK, tmp_path, seeds=2, callback=look)
+    assert ["running  2" in text for text in seen] == [True, True]
 
 
 def test_a_failing_callback_stops_the_sweep_with_its_work_saved(tmp_path, short):

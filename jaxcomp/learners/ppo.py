@@ -26,7 +26,7 @@ from jaxcomp.models.agent.trained import Trained
 from jaxcomp.protocol import Keys, Learner, Metrics, also_under, part, since, static, traced
 from jaxcomp.tasks.episodic import probe
 from jaxcomp.tasks.episodic.actions import action_space
-from jaxcomp.tasks.episodic.feedback import with_feedback
+from jaxcomp.tasks.episodic.feedback import check_feedback, with_feedback
 from jaxcomp.tasks.episodic.task import Episodic, OpenAgent, streams
 
 MASK = "action_mask"
@@ -160,6 +160,8 @@ class PPO(Learner):
         if self.task.discount != ours.discount:
             raise UsageError("PPO does not use task.discount. Leave it, and set learner.discount.")
         optimisers.check(self.optimiser)
+        if self.feedback:
+            check_feedback(self.task)
         if self.action_mask:
             probe.check_mask(self.task, self.action_mask, required=self.action_mask != MASK)
 

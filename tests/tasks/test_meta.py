@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from probes import Countdown, HiddenDoor, task
 
-from jaxcomp import GymnaxTask, MetaTask, UsageError, static, traced
+from jaxcomp import GymnaxTask, MetaTask, UsageError, static, sweep, traced
 from jaxcomp.tasks.episodic.feedback import with_feedback
 from jaxcomp.tasks.episodic.spaces import unflatten
 
@@ -90,3 +90,17 @@ def test_a_step_of_five_values_works_and_its_end_is_final():
     assert steps == [(0, False, False), (1, False, False), (2, True, False)]
     (wages := Wages(environment=f"{__name__}:Older")).check()
     assert [bool(step.terminated) for _, step in play(wages, 6)] == [False] * 5 + [True]
+
+
+class SelfScored(Wages):
+    def evaluate(self, key, agent, memory):
+        return {"own": jnp.float32(1)}
+
+
+@pytest.mark.parametrize(
+    ("learner", "settings"), [("ppo", {}), ("a2c", {"feedback": True}), ("references", {"agent": "random"})]
+)
+def test_feedback_refuses_a_task_whose_own_evaluation_it_would_skip(tmp_path, learner, settings):
+    with pytest.raises(UsageError, match="SelfScored overrides `evaluate`"):
+        sweep(SelfScored, tmp_path / "out", learner=learner, settings=settings)
+    assert not (tmp_path / "out").exists()

@@ -24,7 +24,7 @@ from jaxcomp.overrides import require_stock_training
 from jaxcomp.protocol import Kernel, Keys, Learner, Metrics, also_under, part, since, static, traced
 from jaxcomp.tasks.episodic import probe
 from jaxcomp.tasks.episodic.actions import action_space, is_discrete
-from jaxcomp.tasks.episodic.feedback import with_feedback
+from jaxcomp.tasks.episodic.feedback import check_feedback, with_feedback
 from jaxcomp.tasks.episodic.task import Episodic, streams
 
 Weights = dict[str, Any]
@@ -119,6 +119,8 @@ class A2C(Learner):
             raise UsageError(
                 f'The task has {type(space).__name__} actions, not discrete ones. Use learner = "ppo" for it.'
             )
+        if self.feedback:
+            check_feedback(self.task)
         if self.max_gradient_norm == 0:
             raise UsageError(
                 "A max_gradient_norm of 0 allows no learning. For no clipping, set it very high."

@@ -13,7 +13,7 @@ from jaxcomp.protocol import Keys, Learner, Metrics, part, static, traced
 from jaxcomp.tasks.bernoulli import Bernoulli
 from jaxcomp.tasks.episodic import probe
 from jaxcomp.tasks.episodic.actions import action_space, is_discrete
-from jaxcomp.tasks.episodic.feedback import with_feedback
+from jaxcomp.tasks.episodic.feedback import check_feedback, with_feedback
 from jaxcomp.tasks.episodic.task import Episodic, streams
 
 
@@ -30,6 +30,7 @@ class References(Learner):
     """The factor on UCB's bonus, sqrt(2 log(t + 1) / (pulls + 2))."""
 
     def check(self) -> None:
+        check_feedback(self.task)
         if not is_discrete(action_space(self.task)):
             raise UsageError("The reference agents pull arms, so they need discrete actions.")
         if (

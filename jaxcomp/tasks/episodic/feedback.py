@@ -5,10 +5,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxcomp.errors import UsageError
 from jaxcomp.protocol import Metrics, part
 from jaxcomp.tasks.episodic.actions import action_size, action_space, encode
 from jaxcomp.tasks.episodic.meta import EPISODE_ENDED
 from jaxcomp.tasks.episodic.task import Episodic, Transition
+
+
+def check_feedback(task: Episodic) -> None:
+    """`WithFeedback` plays the episodes itself, so a task's own way of playing them would go unused."""
+    for name in "evaluate", "play", "transcribe":
+        if getattr(type(task), name) is not getattr(Episodic, name):
+            raise UsageError(
+                f"{type(task).__name__} overrides `{name}`, which an agent with feedback would skip. "
+                "Override `score` and `metrics` instead, or use a learner with feedback = false."
+            )
 
 
 def with_feedback(task: Episodic) -> "WithFeedback":

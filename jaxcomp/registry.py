@@ -33,6 +33,7 @@ NAMES = LEARNERS | TASKS
 KERNELS = {
     LEARNERS["supervised"]: "jaxcomp.kernels.tokens.kernel:build",
     LEARNERS["a2c"]: "jaxcomp.kernels.agent.kernel:build",
+    LEARNERS["bounded-a2c"]: "jaxcomp.studies.bandits.bounded_kernel:build",
     LEARNERS["ppo"]: "jaxcomp.kernels.ppo.kernel:build",
     LEARNERS["evolution"]: "jaxcomp.kernels.population:build",
 }

@@ -1,6 +1,11 @@
-"""What the kernels' drivers share. JAX draws a block of updates, and one call trains every run on it."""
+"""What the kernels' drivers share.
 
-from collections.abc import Callable, Sequence
+Either JAX draws a block of updates, and one call trains every run on it. Or each run goes through its
+learner's own `train`, and the kernel stands in for some of its methods.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -45,3 +50,23 @@ def train_in_blocks(
 
 def _unflatten(array: jax.Array, like: Any) -> Any:
     return jax.vmap(ravel_pytree(jax.tree.map(lambda x: x[0], like))[1])(array)
+
+
+@functools.cache
+def subclass(cls: type, methods: tuple[Callable[..., Any], ...], kernel: Hashable) -> Any:
+    """`cls` with these methods, each of which takes `kernel` before the learner."""
+
+    def bound(method: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arguments: method(kernel, *arguments)
+
+    return type(cls.__name__, (cls,), {method.__name__: bound(method) for method in methods})
+
+
+def train_in_turn(cls: type, learners: Any, states: Any, steps: jax.Array) -> Any:
+    """The `train` of `cls` on one run after another, since each fills a core's cache."""
+
+    def one(run: tuple) -> Any:
+        learner, state, count = run
+        return cls(**vars(learner)).train(state, count)
+
+    return jax.lax.map(one, (learners, states, jnp.broadcast_to(steps, states.step.shape)))

@@ -1,5 +1,6 @@
 """XLA's options. A program in which little time is spent is compiled in haste, in a third of the time."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,10 @@ RIGHT_SUMS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIV
 HASTE: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
 if jax.__version_info__ < (0, 11):  # later ones lack the older emitters
     HASTE["xla_cpu_use_fusion_emitters"] = False
+
+
+class Thorough(functools.partial):
+    """A kernel that leaves much of an update to XLA, so that haste would slow it."""
 
 
 def options(hasty: bool) -> dict[str, Any]:

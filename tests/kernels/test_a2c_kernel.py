@@ -22,6 +22,7 @@ from jaxcomp.kernels import build
 from jaxcomp.kernels.agent import kernel as fused
 from jaxcomp.kernels.choose import kernel_for
 from jaxcomp.protocol import Keys
+from jaxcomp.studies.bandits.bounded import BoundedA2C
 from jaxcomp.tasks.bandit import Bandit
 from jaxcomp.tasks.bandit_env import CompositionalBandit
 from jaxcomp.tasks.bernoulli import Bernoulli
@@ -155,6 +156,19 @@ def test_the_bits_do_not_depend_on_cuts_or_neighbours():
     assert_same(pick(together, 2), states[2])
 
 
+def test_the_bounded_agent_follows_xla_on_the_kernel_whatever_its_cuts_and_neighbours():
+    learner = BoundedA2C(**vars(LEARNERS["maze"]), budget=30.0).replace(episodes=59)  # a short last batch
+    first = quick(BoundedA2C.init)(learner, Keys(*jax.random.split(jax.random.PRNGKey(0))))
+    right = quick(BoundedA2C.train)(learner, first, 59)
+    train = quick(kernel_for(learner, "cpu", True))
+    pair = stack(learner, learner.replace(budget=300.0))
+    whole = train(pair, stack(first, first), np.array([59, 59]))
+    assert_close((pick(whole, 0).weights, whole.carried[0]), (right.weights, right.carried), 2e-4)
+    assert_diagnosed(pick(whole, 0), right.diagnostics)
+    cut = train(pair, train(pair, stack(first, first), np.array([20, 0])), np.array([39, 7]))
+    assert_same(pick(cut, 0), pick(whole, 0))
+
+
 @pytest.mark.parametrize(("name", "lanes"), [("paper", 8), ("maze", 16)])
 @pytest.mark.slow
 def test_the_sanitizers_find_nothing(name, lanes, tmp_path):
@@ -193,6 +207,7 @@ class Bold(A2C):
         (A2C(task=BlindBandit()), "Blind overrides `observation`"),
         (Bold(task=Bandit()), "Bold overrides `loss`"),
         (A2C(task=Bandit(), core="gru"), "core=lstm"),
+        (BoundedA2C(task=Bandit(), core="gru"), "core=lstm"),
         (A2C(task=Bandit(), core_settings=core_settings("lstm")(layers=2)), "core.layers=1"),
         (A2C(task=Bandit(), normalise=True), "normalise=false"),
         (A2C(task=Bandit(), auxiliary_loss="mine:loss"), "auxiliary_loss=none"),

@@ -17,6 +17,7 @@ from jaxcomp.agents.ppo import PPO
 from jaxcomp.cores.catalogue import core_settings
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.kernels.choose import kernel_for
+from jaxcomp.kernels.driver import train_in_turn
 from jaxcomp.kernels.ppo import kernel, plain, tabular
 from jaxcomp.tasks.bernoulli import Bernoulli
 
@@ -91,7 +92,7 @@ def test_a_kernel_trains_as_xla_does_however_the_run_is_cut(name, build):
     driver = tabular if learner.is_tabular else plain
     cls = kernel.fused_class(learner, flags_of(build, driver.SOURCE, driver.constants(learner)))
     learners, states = jax.tree.map(lambda x: jnp.stack([x] * 3), (learner, first))
-    fused = quick(functools.partial(kernel.train, cls))
+    fused = quick(functools.partial(train_in_turn, cls))
     found = fused(learners, fused(learners, states, jnp.array([4, 1, 0])), jnp.array([0, 3, 0]))
 
     def compare(path, before, wanted, runs):

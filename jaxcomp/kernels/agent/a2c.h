@@ -12,9 +12,7 @@ class Trainer {
 
   // Only the last update of a call gives its diagnostics, from these sums over its steps.
   bool is_last;
-  struct Sums {
-    double steps, entropy, advantage, squared_advantage, target, squared_target;
-  } sums;
+  Sums sums;
 
   // Where an episode has got to. `state` is negative once it has ended.
   struct Position {
@@ -128,33 +126,42 @@ class Trainer {
             gradient_norm() / kGradientScale, float(sums.squared_advantage / sums.steps)};
   }
 
-  // The last update of a call always stores its gradient, for `diagnostics`.
-  void update(const Episodes& batch, int size, const Settings& settings) {
-    const Update rates = Update::of(settings.rates);
-    const float limit = kGradientScale * settings.max_gradient_norm;
+  // Plays each segment of a batch, passes back through it, and calls body(length, is the first, ends its episode).
+  template <typename Body>
+  INLINE void each_segment(const Episodes& batch, int size, const Settings& settings, Body body) {
     sums = {};
     for (int e = 0; e < size; ++e) {
       const Episodes episode = batch.from(e);
       for (Position now = {0, *episode.start, 0, 0}; now.state >= 0;) {
-        const bool afresh = e == 0 && now.time == 0;
+        const bool is_first = e == 0 && now.time == 0;
         const int length = play(episode, now);
         score(length, U < T && now.state >= 0, settings);
         network.backward(length);
-        // A gradient that is whole, and surely too small to clip, need not be stored.
-        bool at_once = afresh && size == 1 && now.state < 0;
-        if (at_once) {
-          float bound = 0;
-          network.each_layer(length, [&](auto& layer, auto factors) { bound += layer.bound(factors); });
-          at_once = std::sqrt(bound) < limit;
-        }
-        if (!at_once || is_last) {
-          network.each_layer(length, [&](auto& layer, auto factors) { layer.accumulate(factors, afresh); });
-        }
-        if (at_once) {
-          return network.each_layer(length, [&](auto& layer, auto factors) { layer.learn_at_once(factors, rates); });
-        }
+        body(length, is_first, now.state < 0);
       }
     }
+  }
+
+  void accumulate(int length, bool afresh) {
+    network.each_layer(length, [&](auto& layer, auto factors) { layer.accumulate(factors, afresh); });
+  }
+
+  // The last update of a call always stores its gradient, for `diagnostics`.
+  void update(const Episodes& batch, int size, const Settings& settings) {
+    const Update rates = Update::of(settings.rates);
+    const float limit = kGradientScale * settings.max_gradient_norm;
+    bool at_once = false;
+    each_segment(batch, size, settings, [&](int length, bool is_first, bool ends) {
+      // A gradient that is whole, and surely too small to clip, need not be stored.
+      if (is_first && size == 1 && ends) {
+        float bound = 0;
+        network.each_layer(length, [&](auto& layer, auto factors) { bound += layer.bound(factors); });
+        at_once = std::sqrt(bound) < limit;
+      }
+      if (!at_once || is_last) accumulate(length, is_first);
+      if (at_once) network.each_layer(length, [&](auto& layer, auto factors) { layer.learn_at_once(factors, rates); });
+    });
+    if (at_once) return;
     const float norm = gradient_norm(), scale = norm < limit ? 1 : limit / norm;
     network.each_layer(0, [&](auto& layer, auto) { layer.apply_gradients(scale, rates); });
   }
@@ -170,6 +177,22 @@ class Trainer {
     }
     network.transfer(run, [](float* ours, float* theirs, int count) { std::copy_n(ours, count, theirs); });
     *run.diagnostics = diagnostics();
+  }
+
+  // The gradient of one batch's loss, for a learner that takes its own steps.
+  Sums differentiate(const float* weights, const Episodes& batch, int size, const Settings& settings,
+                             float* gradient) {
+    [[maybe_unused]] FlushDenormals flush;
+    network.each_stretch([&](auto& layer, int row, int column, size_t at, int count) {
+      std::copy_n(weights + at, count, floats(layer.state[row]) + column);
+    });
+    is_last = true;
+    each_segment(batch, size, settings, [&](int length, bool is_first, bool) { accumulate(length, is_first); });
+    network.each_stretch([&](auto& layer, int row, int column, size_t at, int count) {
+      const float* scaled = floats(layer.gradient[row]) + column;
+      for (int i = 0; i < count; ++i) gradient[at + i] = scaled[i] * (1 / kGradientScale);
+    });
+    return sums;
   }
 };
 

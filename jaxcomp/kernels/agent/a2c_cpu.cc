@@ -4,11 +4,6 @@
 
 namespace {
 
-template <typename Pointer, typename Buffer>
-void point(Pointer& pointer, Buffer buffer) {
-  pointer = reinterpret_cast<Pointer>(buffer.typed_data());
-}
-
 // The first four arguments alias the results.
 ffi::Error train(ffi::ThreadPool pool, bool threaded, Floats, Floats, Floats, Floats, Floats observations,
                  Floats rewards, Integers successors, Integers start, Floats gumbels, Floats settings, Integers sizes,

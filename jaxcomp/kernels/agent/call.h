@@ -23,6 +23,11 @@ struct Diagnostics {
   float entropy, explained_variance, gradient_norm, value_loss;
 };
 
+// Over the steps of a batch.
+struct Sums {
+  double steps, entropy, advantage, squared_advantage, target, squared_target;
+};
+
 // Episodes, one after another.
 struct Episodes {
   const float (*observations)[T][S][OBSERVED];

@@ -67,7 +67,7 @@ def _settings(learner: A2C, count: jax.Array, first: jax.Array) -> jax.Array:
     return jnp.append(rates, jnp.array([*loss, learner.max_gradient_norm]))
 
 
-def _block(size: int, learner: A2C, key: jax.Array, count: jax.Array, done: jax.Array) -> tuple:
+def arguments(size: int, learner: A2C, key: jax.Array, count: jax.Array, done: jax.Array) -> tuple:
     """The arguments for `size` updates of one run, after `done` updates and `count` steps of Adam."""
     batch, updates = learner.batch_size, jnp.arange(size)
     numbers, firsts = done * batch + jnp.arange(size * batch), (done + updates) * batch
@@ -157,7 +157,7 @@ def train(target: str, block: int, learners: A2C, states: State, steps: jax.Arra
 
     def draw(made: jax.Array, counts: jax.Array) -> tuple:
         runs = learners, states.training_key, adam.count + made, done + made
-        return *_run_by_run(functools.partial(_block, block), runs, counts), counts
+        return *_run_by_run(functools.partial(arguments, block), runs, counts), counts
 
     trees = states.weights.params, adam.mu, adam.nu, states.diagnostics
     params, mean, square, diagnostics = driver.train_in_blocks(
@@ -177,8 +177,12 @@ def trainer(sizes: dict[str, float], target: tuple[str, ...] = (cpu.NATIVE,)) ->
     return functools.partial(train, name, min(max(BLOCK_VALUES // _values(sizes), 1), MOST_BLOCK))
 
 
-def build(learner: A2C, platform: str, requested: bool) -> Kernel:
-    require_stock_training(learner, A2C)
+def require_cpu(platform: str) -> None:
     if platform != "cpu":
         raise KernelUnavailable(f"A2C has no fused kernel for a {platform.upper()}")
+
+
+def build(learner: A2C, platform: str, requested: bool) -> Kernel:
+    require_stock_training(learner, A2C)
+    require_cpu(platform)
     return trainer(constants(learner, requested))

@@ -157,33 +157,38 @@ class Network {
     body(recurrent, Factors<HV, kGateRoom>{hidden[skip], d_gates[0] + skip * kGateRoom, length - skip});
   }
 
-  // Calls copy(ours, theirs, count) on each stretch of the run's flat arrays. Those hold the layers in the
-  // order of their names, each with its bias before its kernel.
-  template <typename Copy>
-  void transfer(const Run& run, Copy copy) {
+  // Calls visit(layer, row, column, offset, count) on each stretch of a flat array of weights. That holds the
+  // layers in the order of their names, each with its bias before its kernel.
+  template <typename Visit>
+  void each_stretch(Visit visit) {
     size_t offset = 0;
-    const auto all = [&](auto& layer, int row, int column, size_t at, int count) {
-      copy(floats(layer.state[row]) + column, run.weights + at, count);
-      copy(floats(layer.state[layer.kRows + row]) + column, run.mean + at, count);
-      copy(floats(layer.state[2 * layer.kRows + row]) + column, run.square + at, count);
-    };
     const auto bias_first = [](int k, int rows) { return (k + rows) % (rows + 1); };
     const auto square = [&](auto& layer) {
-      for (int k = 0; k <= H; ++k, offset += H) all(layer, bias_first(k, H), 0, offset, H);
+      for (int k = 0; k <= H; ++k, offset += H) visit(layer, bias_first(k, H), 0, offset, H);
     };
     const auto transposed = [&](auto& layer) {
       for (int k = 0; k <= H; ++k) {
-        for (int r = 0; r < layer.kRows; ++r) all(layer, r, bias_first(k, H), offset++, 1);
+        for (int r = 0; r < layer.kRows; ++r) visit(layer, r, bias_first(k, H), offset++, 1);
       }
     };
     const auto gates = [&](auto& layer, int row) {
-      each_stretch_of_gates([&](int ours, int theirs, int count) { all(layer, row, ours, offset + theirs, count); });
+      each_stretch_of_gates([&](int ours, int theirs, int count) { visit(layer, row, ours, offset + theirs, count); });
       offset += 4 * H;
     };
     square(actor);
     for (int k = 0; k <= I; ++k) gates(input, bias_first(k, I));
     for (int k = 0; k < H; ++k) gates(recurrent, k);
     square(critic), transposed(policy), square(shared), transposed(value);
+  }
+
+  // Calls copy(ours, theirs, count) on each stretch of the run's weights and moments.
+  template <typename Copy>
+  void transfer(const Run& run, Copy copy) {
+    each_stretch([&](auto& layer, int row, int column, size_t at, int count) {
+      copy(floats(layer.state[row]) + column, run.weights + at, count);
+      copy(floats(layer.state[layer.kRows + row]) + column, run.mean + at, count);
+      copy(floats(layer.state[2 * layer.kRows + row]) + column, run.square + at, count);
+    });
   }
 };
 

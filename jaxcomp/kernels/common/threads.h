@@ -18,6 +18,13 @@ using Floats = ffi::Buffer<ffi::F32>;
 using Integers = ffi::Buffer<ffi::S32>;
 using Result = ffi::Result<Floats>;
 
+template <typename Pointer, typename Buffer>
+void point(Pointer& pointer, Buffer buffer) {
+  pointer = reinterpret_cast<Pointer>(buffer.typed_data());
+}
+
+inline ffi::Error out_of_memory() { return ffi::Error::Internal("The kernel ran out of memory."); }
+
 // Threads claim runs one at a time. The caller works too and waits only for runs that a thread has
 // claimed, so it cannot deadlock on a pool that is busy with other calls.
 template <typename Trainer, typename Run>
@@ -52,7 +59,7 @@ ffi::Error train_all(ffi::ThreadPool pool, bool threaded, const Call& call) {
   queue->work();
   std::unique_lock lock(queue->mutex);
   queue->finished.wait(lock, [&] { return queue->done == queue->runs.size(); });
-  return queue->out_of_memory ? ffi::Error::Internal("The kernel ran out of memory.") : ffi::Error::Success();
+  return queue->out_of_memory ? out_of_memory() : ffi::Error::Success();
 }
 
 inline ffi::Error wrong_sizes() {

@@ -1,17 +1,14 @@
 """Train `PPO` with its network in a kernel: one that plays finite tasks, and one for any other task."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
-from jaxcomp.agents.agent import State
 from jaxcomp.agents.encoder import observation_size
 from jaxcomp.agents.ppo import PPO
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.kernels import cpu
+from jaxcomp.kernels.driver import subclass, train_in_turn
 from jaxcomp.kernels.ppo import plain, tabular
 from jaxcomp.kernels.ppo.calls import Library
 from jaxcomp.protocol import Kernel
@@ -33,14 +30,6 @@ def _needs(learner: PPO) -> dict[str, bool]:
     }
 
 
-@functools.cache
-def _subclass(cls: type, methods: tuple[Callable[..., Any], ...], library: Library) -> Any:
-    def bound(method: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arguments: method(library, *arguments)
-
-    return type(cls.__name__, (cls,), {method.__name__: bound(method) for method in methods})
-
-
 def fused_class(learner: PPO, target: Sequence[str] = (cpu.NATIVE,)) -> type[PPO]:
     """The subclass whose `train` goes through a kernel that is built for this learner's sizes."""
     driver: Any = tabular if learner.is_tabular else plain
@@ -48,21 +37,11 @@ def fused_class(learner: PPO, target: Sequence[str] = (cpu.NATIVE,)) -> type[PPO
         raise KernelUnavailable(f"the fused kernel needs {unmet[0]}")
     library = Library(cpu.library(driver.SOURCE, driver.constants(learner), target))
     stock: type = type(learner)
-    return _subclass(stock, driver.METHODS, library)
-
-
-def train(cls: type[PPO], learners: PPO, states: State, steps: jax.Array) -> State:
-    """One run after another, since each fills a core's cache."""
-
-    def one(run: tuple) -> State:
-        learner, state, count = run
-        return cls(**vars(learner)).train(state, count)
-
-    return jax.lax.map(one, (learners, states, jnp.broadcast_to(steps, states.step.shape)))
+    return subclass(stock, driver.METHODS, library)
 
 
 def build(learner: PPO, platform: str, requested: bool) -> Kernel:
     require_stock_training(learner, PPO)
     if platform != "cpu":
         raise KernelUnavailable(f"PPO has no fused kernel for a {platform.upper()}")
-    return functools.partial(train, fused_class(learner))
+    return functools.partial(train_in_turn, fused_class(learner))

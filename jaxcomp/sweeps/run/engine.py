@@ -216,8 +216,9 @@ class Engine:
             counts = steps.reshape(-1, self.width).max(axis=1)
             return self._map(one, learners, seeds, arrays, counts, in_axes=(0, 0, 0, None))
 
+        hasty = bool(self.kernel) and not isinstance(self.kernel, compiler.Thorough)
         with loops.shaped_for(self.devices[0].platform):
-            return self._compile(many, self.shapes, np.int32(0), donate=(2,), hasty=bool(self.kernel))
+            return self._compile(many, self.shapes, np.int32(0), donate=(2,), hasty=hasty)
 
     @cached_property
     def _evaluate(self) -> Program:

@@ -59,6 +59,11 @@ class Variant(NamedTuple):
     def label(self) -> str:
         return " ".join(f"{key}={value}".removesuffix(".0") for key, value in self.settings.items())
 
+    @property
+    def budget(self) -> float:
+        """NaN unless that is all that sets this variant apart."""
+        return self.settings["budget"] if list(self.settings) == ["budget"] else np.nan
+
 
 @jax.jit
 def _gp_policy(gp: GP, histories: Histories) -> jax.Array:

@@ -27,16 +27,18 @@ FEWEST_TASKS = 2
 
 
 class Comparison(NamedTuple):
-    """`fits` has a row for each person and model, `regret` one for each model, variant, run and trial."""
-
     study: Study
     fits: pd.DataFrame
+    """A row for each person and model."""
+    budget_fits: pd.DataFrame
+    """A row for each person, bounded model and budget."""
     regret: pd.DataFrame
+    """A row for each model, variant, run and trial."""
     notes: list[str]
 
 
-def fit_people(trials: pd.DataFrame, models: dict[str, list[Variant]]) -> pd.DataFrame:
-    """For one rule and condition. Whole tasks are replayed, and their final sub-tasks are scored."""
+def fit_people(trials: pd.DataFrame, models: dict[str, list[Variant]]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """`fits` and `budget_fits` for one rule and condition. Only the final sub-tasks are scored."""
     tasks = trials[trials.trial == 0]
     histories = Histories(
         np.array(list(map(cue, tasks.rule, tasks.family)), np.int32),
@@ -50,25 +52,28 @@ def fit_people(trials: pd.DataFrame, models: dict[str, list[Variant]]) -> pd.Dat
     rows[row, column] = np.arange(len(tasks))
     played, choices = rows >= 0, histories.choices[rows, -TRIALS:]
 
-    fits = []
+    fits, budget_fits, counts = [], [], TRIALS * played.sum(1)
     for name, variants in models.items():
         policies = np.stack([variant.policy(histories)[:, -TRIALS:] for variant in variants])
         fit = likelihood.fit(policies[:, rows].swapaxes(0, 1), choices, played)
         columns = {
-            "log_likelihood": np.asarray(fit.heldout) / (TRIALS * played.sum(1)),
+            "log_likelihood": np.asarray(fit.heldout) / counts,
             "lapse": np.float64(fit.lapse),
             "stickiness": np.float64(fit.stickiness),
             "variant": [variants[index].label for index in fit.variant.tolist()],
         }
         fits.append(pd.DataFrame({"person": people, "model": name, **columns}))
-    return pd.concat(fits, ignore_index=True)
+        for variant, heldout in zip(variants, np.asarray(fit.heldout_by_variant).T, strict=True):
+            budget_fits.append(
+                fits[-1][["person", "model"]].assign(budget=variant.budget, log_likelihood=heldout / counts)
+            )
+    return pd.concat(fits, ignore_index=True), pd.concat(budget_fits).dropna(subset="budget")
 
 
 def _regret(name: str, variant: Variant) -> pd.DataFrame:
     wide = pd.DataFrame(np.asarray(variant.regret(), float), columns=range(1, TRIALS + 1))
     long = wide.rename_axis("run").reset_index().melt("run", var_name="trial", value_name="regret")
-    budget = variant.settings["budget"] if list(variant.settings) == ["budget"] else np.nan
-    return long.astype({"trial": int}).assign(model=name, variant=variant.label, budget=budget)
+    return long.astype({"trial": int}).assign(model=name, variant=variant.label, budget=variant.budget)
 
 
 def _without_diverged(regret: pd.DataFrame) -> pd.DataFrame:
@@ -112,8 +117,12 @@ def compare(study: Study, functions: Path | None, sweeps: Sequence[TrainedAgent]
             if name not in on_other_task
             for variant in variants
         ]
-    described = people[["file", "participant", *CELL]].join(pd.concat(fits).set_index("person"))
-    return Comparison(study, described.reset_index(), pd.concat(regrets, ignore_index=True), notes)
+    who = people[["file", "participant", *CELL]]
+    by_model, by_budget = (
+        who.join(pd.concat(cells).set_index("person"), how="inner").rename_axis("person").reset_index()
+        for cells in zip(*fits, strict=True)
+    )
+    return Comparison(study, by_model, by_budget, pd.concat(regrets, ignore_index=True), notes)
 
 
 def ranking(fits: pd.DataFrame) -> pd.DataFrame:
@@ -167,6 +176,25 @@ def budgets(comparison: Comparison) -> pd.DataFrame:
     return curves.summarise(runs, by)
 
 
+def fit_by_budget(comparison: Comparison) -> pd.DataFrame:
+    """Held-out log-likelihood a choice with everyone held to one budget, and its paired `gain` over `rival`.
+
+    The rival is the leader among the models that have no budget.
+    """
+    fits, bounded = comparison.fits, comparison.budget_fits
+    rivals = fits[~fits.model.isin(bounded.model)]
+    means = rivals.groupby([*CELL, "model"]).log_likelihood.transform("mean")
+    rival = rivals.loc[means.groupby(rivals.person).idxmax()].set_index("person")
+    paired = bounded.assign(
+        rival=bounded.person.map(rival.model),
+        gain=bounded.log_likelihood - bounded.person.map(rival.log_likelihood),
+    )
+    by = [*CELL, "model", "rival", "budget"]
+    return curves.summarise(paired, by, "gain").assign(
+        log_likelihood=paired.groupby(by).log_likelihood.mean().to_numpy()
+    )
+
+
 def plots(comparison: Comparison) -> list[Plot]:
     names = list(comparison.fits.model.unique())
     people = curves.people_curves(comparison.study).query("tasks == 'all'")
@@ -178,6 +206,8 @@ def plots(comparison: Comparison) -> list[Plot]:
         ]
         if len(bounded := budgets(comparison)):
             figures.append(curves.budget_figure(curves.summarise(each, CELL), bounded, names))
+        if len(comparison.budget_fits):
+            figures.append(curves.budget_fit_figure(fit_by_budget(comparison), names))
     return figures
 
 

@@ -47,14 +47,16 @@ def cell(frame: pd.DataFrame, rule: str, curriculum: bool) -> pd.DataFrame:
     return frame[(frame.rule == rule) & (frame.curriculum == curriculum)]
 
 
-def _draw(ax: Any, curve: pd.DataFrame, x: str, label: str, style: int, **options: Any) -> None:
-    """One line of regret with its intervals, if `curve` has any rows."""
+def _draw(
+    ax: Any, curve: pd.DataFrame, x: str, label: str, style: int, y: str = "regret", **options: Any
+) -> None:
+    """One line with its intervals, if `curve` has any rows."""
     if curve.empty:
         return
     looks = {"color": PALETTE, "linestyle": DASHES, "marker": MARKERS}
     options = {name: values[style % len(values)] for name, values in looks.items()} | options
-    errors = [(curve.regret - curve.low).fillna(0), (curve.high - curve.regret).fillna(0)]
-    ax.errorbar(curve[x], curve.regret, errors, label=label, markersize=4, capsize=2, **options)
+    errors = [(curve[y] - curve.low).fillna(0), (curve.high - curve[y]).fillna(0)]
+    ax.errorbar(curve[x], curve[y], errors, label=label, markersize=4, capsize=2, **options)
 
 
 def _cell_panels(frame: pd.DataFrame, **options: Any) -> tuple[Any, list[tuple[tuple[str, bool], Any]]]:
@@ -131,3 +133,17 @@ def budget_figure(people: pd.DataFrame, bounded: pd.DataFrame, names: list[str])
     caption = "Regret against the weights' description length, with 95% intervals over runs or participants."
     data = pd.concat([bounded, people.assign(model="people")])
     return _plot("people-budget", caption, figure, data, xlabel="Budget (nats)", **REGRET_AXIS)
+
+
+def budget_fit_figure(fits: pd.DataFrame, names: list[str]) -> Plot:
+    """How much better than its rival a bounded agent predicts people, against its budget."""
+    figure, axes = _cell_panels(fits, sharey=True)
+    for key, ax in axes:
+        make_logarithmic(ax.xaxis)
+        for name, curve in cell(fits, *key).groupby("model"):
+            _draw(ax, curve, "budget", name, names.index(name), y="gain")
+        ax.axhline(0, color="black", linestyle="--", label="the best model with no budget")
+    caption = "Held-out fit to choices with one budget for everyone, with paired 95% intervals over people."
+    return _plot(
+        "people-budget-fit", caption, figure, fits, xlabel="Budget (nats)", ylabel="Gain (nats a choice)"
+    )

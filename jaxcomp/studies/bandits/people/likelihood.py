@@ -22,6 +22,8 @@ class Fit(NamedTuple):
     """`heldout` scores each fold with parameters from the others. The parameters here use all tasks."""
 
     heldout: jax.Array
+    heldout_by_variant: jax.Array
+    """`[variants]`: the same score, had the person been held to that variant."""
     variant: jax.Array
     lapse: jax.Array
     stickiness: jax.Array
@@ -41,6 +43,11 @@ def log_likelihood(
     return jnp.log(chosen).sum() + stickiness * repeats - log_normaliser
 
 
+def cross_validate(scores: jax.Array) -> jax.Array:
+    """The sum of each fold's score `[folds, candidates]` for the candidate that is best on the others."""
+    return scores[jnp.arange(FOLDS), (scores.sum(0) - scores).argmax(1)].sum()
+
+
 def fit_person(policies: jax.Array, choices: jax.Array, played: jax.Array) -> Fit:
     """`policies` is [variants, tasks, trials, arms]. The variant, such as a budget, is fitted too.
 
@@ -54,13 +61,11 @@ def fit_person(policies: jax.Array, choices: jax.Array, played: jax.Array) -> Fi
     scores = over_tasks(policies, choices, jnp.array(LAPSES), jnp.array(STICKINESS))
     by_task = jnp.where(played[:, None], scores.reshape(len(choices), -1), 0)
     by_fold = jax.ops.segment_sum(by_task, jnp.arange(len(choices)) % FOLDS, FOLDS)
-    total = by_fold.sum(0)
-    best_without_fold = (total - by_fold).argmax(1)
-    heldout = by_fold[jnp.arange(FOLDS), best_without_fold].sum()
-    variant, lapse_index, stickiness_index = jnp.unravel_index(total.argmax(), scores.shape[1:])
+    by_variant = jax.vmap(cross_validate, 1)(by_fold.reshape(FOLDS, len(policies), -1))
+    variant, lapse_index, stickiness_index = jnp.unravel_index(by_fold.sum(0).argmax(), scores.shape[1:])
     # A uniform policy is all lapse, whichever grid point rounding favours.
     lapse = jnp.where(jnp.ptp(policies[variant]) < 1e-6, 1, jnp.asarray(LAPSES)[lapse_index])
-    return Fit(heldout, variant, lapse, jnp.asarray(STICKINESS)[stickiness_index])
+    return Fit(cross_validate(by_fold), by_variant, variant, lapse, jnp.asarray(STICKINESS)[stickiness_index])
 
 
 @jax.jit

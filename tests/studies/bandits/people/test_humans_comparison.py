@@ -69,6 +69,20 @@ def test_a_variant_that_was_picked_for_its_distance_has_no_interval():
     assert list(picked.variant) == ["", "b"] and list(picked.high.isna()) == [False, True]
 
 
+def test_each_budget_is_paired_with_the_model_that_leads_those_without_one():
+    cell = {"rule": "additive", "curriculum": True, "person": [0, 1, 2]}
+    scores = {"steady": [-1.0, -2, -3], "lucky": [0.0, -4, -4], "bounded": [0.0, 0, 0]}
+    fits = pd.concat(pd.DataFrame(cell | {"model": k, "log_likelihood": v}) for k, v in scores.items())
+    budgets = {10: [-1.5, -2.5, -3.5], 100: [0.0, 0, 0]}
+    held = pd.concat(pd.DataFrame(cell | {"budget": k, "log_likelihood": v}) for k, v in budgets.items())
+    made = comparison.Comparison(
+        None, fits.reset_index(), held.assign(model="bounded").reset_index(), None, []
+    )
+    table = comparison.fit_by_budget(made)
+    assert list(table.rival) == ["steady"] * 2 and list(table.gain) == [-0.5, 2]
+    assert list(table.high) == pytest.approx([-0.5, stats.mean([1, 2, 3]).high])
+
+
 @pytest.fixture
 def sweep(monkeypatch, tmp_path):
     """Two budgets of two seeds on the pool, of which one run diverged. The others always take arm 0."""

@@ -35,12 +35,15 @@ def test_the_batched_fit_equals_a_loop_and_ignores_padding():
         )
         scores[task, variant] += np.log(p[..., choices[task, trial]])
     folds = [np.arange(7) % 5 == fold for fold in range(5)]
-    heldout = sum(scores[fold].sum(0).flat[scores[~fold].sum(0).argmax()] for fold in folds)
+    heldout, *by_variant = (
+        sum(part[fold].sum(0).flat[part[~fold].sum(0).argmax()] for fold in folds)
+        for part in (scores, scores[:, 0], scores[:, 1])
+    )
     best = np.unravel_index(scores.sum(0).argmax(), scores.shape[1:])
 
     fit = likelihood.fit(policies[None], choices[None], np.arange(8)[None] < 7)
-    expected = heldout, best[0], likelihood.LAPSES[best[1]], likelihood.STICKINESS[best[2]]
-    np.testing.assert_allclose(np.ravel(fit), expected, rtol=1e-4)
+    expected = heldout, *by_variant, best[0], likelihood.LAPSES[best[1]], likelihood.STICKINESS[best[2]]
+    np.testing.assert_allclose(np.concatenate(fit, axis=None), expected, rtol=1e-4)
     assert heldout < scores.sum(0).max() - 0.1
 
 
@@ -77,7 +80,8 @@ def test_fitting_recovers_each_generating_model_and_its_parameters(pool_zip):
     columns |= {"choice": choices.ravel(), "reward": histories().rewards.ravel()}
     trials = pd.DataFrame(columns).assign(rule="additive", curriculum=True, family="posodd")
     either = [Variant({"kind": name}, *built_in[name][0][1:]) for name in names]
-    fits = comparison.fit_people(trials, models | {"either": either}).assign(rule="additive", curriculum=True)
+    fits, _ = comparison.fit_people(trials, models | {"either": either})
+    fits = fits.assign(rule="additive", curriculum=True)
 
     single = fits[fits.model != "either"]
     for index, (name, lapse, stickiness) in enumerate(truth):
@@ -169,6 +173,7 @@ def test_fit_reads_sweeps_and_writes_its_tables(
         "people-likelihood",
         "people-and-models",
         "people-budget",
+        "people-budget-fit",
     }
     with pytest.raises(UsageError, match="Two agents are named 'meta-rl'"):
         humans("fit", *folders, *folders, "--out", tmp_path)

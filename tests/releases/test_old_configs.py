@@ -131,3 +131,18 @@ def test_a_shipped_experiment_that_was_restated_still_matches_unless_the_user_di
     ]:
         with pytest.raises(UsageError, match=f"{key} is .* there"):
             Job(experiment, tmp_path)._plan()
+
+
+def test_the_bounded_agents_of_people_resume_at_their_old_size_and_length(monkeypatch, tmp_path):
+    with zipfile.ZipFile(FIXTURES / "first-release" / "folders.zip") as archive:
+        stored = json.loads(archive.read("bandit-bounded/sweep.json"))
+    grid = {"rule": ["additive", "change-point"], "curriculum": [True, False], "budget": [30, 100, 300, 1000]}
+    own = {"functions": str(tmp_path), "batch_size": 2, "evaluation_episodes": 50}
+    stated = {"episodes": 128_000, "evaluate_every": 128_000, "hidden_size": 48, "noise": 0.1}
+    settings = {key: x for key, x in (stored["settings"] | own | stated).items() if key not in grid}
+    stored |= {"settings": settings, "grid": grid, "traced": ["budget"]}
+    stored["parts"]["task"] = "bandit-pool"
+    plan = migration.plan(stored.pop("format"), stored, list)
+    monkeypatch.setattr(Folder, "is_new", lambda _: False)
+    monkeypatch.setattr(Folder, "plan", lambda _: plan)
+    assert Job(Experiment.read("people-bounded").override(None, own), tmp_path)._plan()[0] == plan

@@ -51,12 +51,15 @@ def cost(program: Program, name: str) -> Cost:
     return Cost(launches, waits)
 
 
+def open_loops(program: Program) -> list[Operation]:
+    """The loops of unknown length."""
+    return [x for operations in program.values() for x in operations if x.kind == "while" and x.turns is None]
+
+
 def nested_loops(program: Program) -> Iterator[tuple[str, Operation]]:
     """Each loop that lies right in the body of a loop of unknown length, with the name of that body."""
-    for operations in program.values():
-        for kind, calls, turns in operations:
-            if kind == "while" and turns is None:
-                yield from ((calls[0], inner) for inner in program[calls[0]] if inner.kind == "while")
+    for _, (body, *_), _ in open_loops(program):
+        yield from ((body, inner) for inner in program[body] if inner.kind == "while")
 
 
 def arithmetic(program: Program, name: str) -> Counter:

@@ -24,7 +24,7 @@ from jaxcomp.sweeps.run.engine import Engine
 
 HERE = Path(__file__).resolve().parent
 TOOLKIT = "13.0.88"  # XLA needs its ptxas and libdevice
-UPDATES_A_WAIT = 32  # at least
+UPDATES_A_WAIT, LAUNCHES_A_WAIT = 32, 2000  # at least one of the two
 
 
 class Case(NamedTuple):
@@ -79,19 +79,20 @@ def compiled(card: list[Any], case: Case) -> tuple[hlo.Program, int]:
 
 
 def judge(program: hlo.Program, most_launches: float) -> tuple[hlo.Cost, list[str]]:
-    """The cost of an update in a whole round of `loops.repeat`, and what is wrong with it."""
+    """The cost of an update, in a whole round if `loops.repeat` makes any, and what is wrong with it."""
     nested = list(hlo.nested_loops(program))
     rounds = [(hlo.cost(program, body), loop) for body, loop in nested if loop.turns == loops.ROUND]
     rests = [hlo.arithmetic(program, loop.calls[0]) for _, loop in nested if loop.turns is None]
-    if not rounds:
-        return hlo.Cost(math.nan, math.nan), [f"no loop of {loops.ROUND} updates"]
-    whole, loop = max(rounds)
-    cost = hlo.Cost(whole.launches / loops.ROUND, (whole.waits + 1) / loops.ROUND)
+    if rounds:
+        (whole, loop), updates = max(rounds), loops.ROUND
+    else:
+        (whole, loop), updates = max((hlo.cost(program, x.calls[0]), x) for x in hlo.open_loops(program)), 1
+    cost = hlo.Cost(whole.launches / updates, (whole.waits + 1) / updates)
     faults = {
         f"over {most_launches} launches": cost.launches > most_launches,
-        f"over one wait in {UPDATES_A_WAIT} updates": cost.waits > 1 / UPDATES_A_WAIT,
-        "an update after the last round may round otherwise": hlo.arithmetic(program, loop.calls[0])
-        not in rests,
+        "too many waits": cost.waits > max(1 / UPDATES_A_WAIT, cost.launches / LAUNCHES_A_WAIT),
+        "an update after the last round may round otherwise": rounds
+        and hlo.arithmetic(program, loop.calls[0]) not in rests,
     }
     return cost, [fault for fault, found in faults.items() if found]
 

@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcomp import loops
 from jaxcomp.agents import losses, optimisers
 from jaxcomp.agents.actor import Actor
 from jaxcomp.agents.agent import RETURNS_RATE, Agent, Params, State, Weights, explained_variance
@@ -228,7 +227,8 @@ class PPO(Agent):
         )
 
     def train(self, state: State, steps: jax.Array) -> State:
-        return loops.repeat(steps, lambda _, state: self.update(state, state.step), state)
+        # Not `loops.repeat`: a wait is nothing beside so long an update, and two copies could round apart.
+        return jax.lax.fori_loop(0, steps, lambda _, state: self.update(state, state.step), state)
 
     def diagnostics(self, state: State) -> dict[str, jax.Array]:
         played = state.step * state.carried.update_size + state.carried.surplus

@@ -121,15 +121,20 @@ class Bandit(FiniteTask):
     def reset(self, key: jax.Array, training: bool) -> tuple[jax.Array, BanditState]:
         env, params = self.make()
         if training and self.withheld_names:
-            key = jax.lax.while_loop(
-                self._draws_withheld,
-                lambda key: jax.random.split(key, 8)[-1],  # beyond the keys that `draw` splits off
-                key,
-            )
+            key = self._first_allowed(key)
         observation, state = env.reset_env(key, params)
         if training and self.variety:
             state = dataclasses.replace(state, task=self._varied(key, state.task))
         return observation, state
+
+    def _first_allowed(self, key: jax.Array) -> jax.Array:
+        """Of a chain of keys. The loop carries its verdict, since `vmap` computes a condition twice."""
+
+        def again(loop: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            key = jax.random.split(loop[0], 8)[-1]  # beyond the keys that `draw` splits off
+            return key, self._draws_withheld(key)
+
+        return jax.lax.while_loop(lambda loop: loop[1], again, (key, self._draws_withheld(key)))[0]
 
     def _varied(self, key: jax.Array, task: Task) -> Task:
         """The task, after each of its first two functions has been shuffled with probability `variety`."""

@@ -135,7 +135,7 @@ class MetaTask(InnerEpisodes, GymnaxTask):
         return self.flatten(observation), MetaState(drawn, state, episode, time)
 
     def _restart(self, noise: jax.Array, state: MetaState) -> tuple[jax.Array, MetaState]:
-        # With the key of gymnax's own reset, so that the compiler can do the two as one.
+        # With the half of the key that gymnax's `step` keeps for its own reset.
         return self._start(jax.random.split(noise)[1], state.drawn, state.episode)
 
     def _step_episode(self, noise: jax.Array, state: MetaState, action: jax.Array) -> Transition:

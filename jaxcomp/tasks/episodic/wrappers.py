@@ -52,6 +52,9 @@ class _NoReset(Environment):
         return observation, state, reward, terminated, truncated, info
 
 
+_step_alone = jax.jit(_NoReset.step, static_argnums=0)  # as gymnax does, so that it is traced once
+
+
 class _ShowLast(GymnaxWrapper):
     """For an environment whose own `step` resets it: there, only `info` has the last observation."""
 
@@ -105,8 +108,12 @@ def last_observation(env: Any, info: Any, *arguments: Any) -> Any:
 
 def step(env: Any, key: jax.Array, state: Any, action: jax.Array, params: Any) -> tuple:
     """`env.step`, but at an episode's end the observation is its last, and not the next one's first."""
-    observation, after, reward, terminated, truncated, info = six_values(env.step(key, state, action, params))
+    arguments, is_bare = (key, state, action, params), has_stock_step(env)
+    # gymnax's own `step` pays for a reset every time, and its callers here start their own episodes.
+    result = _step_alone(env, *arguments) if is_bare else env.step(*arguments)
+    observation, after, reward, terminated, truncated, info = six_values(result)
     terminated, truncated = (jnp.asarray(flag, bool).reshape(()) for flag in (terminated, truncated))
-    last = last_observation(env, info, key, state, action, params)
-    observation = last if has_stock_step(env) else optax.tree.where(terminated | truncated, last, observation)
+    if not is_bare:
+        last = last_observation(env, info, *arguments)
+        observation = optax.tree.where(terminated | truncated, last, observation)
     return observation, after, reward, terminated, truncated, info

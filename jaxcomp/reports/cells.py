@@ -1,17 +1,20 @@
-"""A sweep's results by cell, and their ranking. Nothing here imports JAX or Matplotlib."""
+"""A sweep's results by cell, and their ranking. Importing it loads neither JAX nor Matplotlib."""
 
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxcomp.sweeps.read.results import load, load_curves
 from jaxcomp.sweeps.store.folder import Folder
+
+if TYPE_CHECKING:
+    from jaxcomp.sweeps.read.trained import TrainedFolder
 
 ENVIRONMENT_STEPS = "environment_steps"
 RANKING = (
@@ -80,6 +83,13 @@ class Results:
         self.finished = np.bincount(self.table.index, minlength=len(self.cells))
         requested = sum(span.size for span in self.folder.requested(plan)) // len(self.cells)
         self.seeds = max(requested, self.table["seed"].nunique())
+
+    @cached_property
+    def trained(self) -> "TrainedFolder":
+        """One for all figures, since it finds out much by tracing."""
+        from jaxcomp.sweeps.read.trained import TrainedFolder
+
+        return TrainedFolder(self.folder.path)
 
     def _codes(self, frame: pd.DataFrame) -> np.ndarray:
         """Each row's place among all combinations of `levels`."""

@@ -19,7 +19,7 @@ from jaxcomp.sweeps.read.adaptation import (
     Curves,
     Played,
     curves,
-    play_reference,
+    play_references,
 )
 
 TITLE = "Adaptation within a task"
@@ -44,7 +44,7 @@ def sections(cells: Sequence[Cell], note: str = "") -> Iterator[Section]:
     for sweep in dict.fromkeys(cell.sweep for cell in cells):
         own = [cell for cell in cells if cell.sweep is sweep]
         try:
-            for cell, found in zip(own, curves(sweep.folder.path, [x.values for x in own]), strict=True):
+            for cell, found in zip(own, curves(sweep.trained, [x.values for x in own]), strict=True):
                 if found:
                     by_task[found.task].append((cell, found))
         except Exception as error:  # the rest of a report needs neither weights nor the user's code
@@ -60,7 +60,7 @@ def _references(agents: list[tuple[Cell, Curves]]) -> dict[str, Played]:
     if not all(found.is_trained for _, found in agents):  # the references are among the cells
         return {}
     first = agents[0][1]
-    return {name: play_reference(learner, first.streams) for name, learner in first.references.items()}
+    return play_references(first.references, first.streams)
 
 
 def _totals(task: Task) -> gap.Panel:

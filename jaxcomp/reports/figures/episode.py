@@ -23,7 +23,7 @@ def sections(sweep: Results) -> Iterator[Section]:
         return
     cell, seed = sweep.cells[scores.index[best := scores.argmax()]], int(sweep.table["seed"].iloc[best])
     try:
-        steps = first_episode(sweep.folder.path, cell.values, seed)
+        steps = first_episode(sweep.trained, cell.values, seed)
     except Exception as error:  # the rest of a report needs neither weights nor the user's code
         yield Section(TITLE, [f"It cannot be played here. {error}"])
         return

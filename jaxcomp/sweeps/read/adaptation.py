@@ -1,6 +1,7 @@
 """The mean reward on each step of an episode, of trained agents and of reference agents."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ from jaxcomp.errors import UsageError
 from jaxcomp.protocol import Learner, State
 from jaxcomp.support.compiler import hasty_jit
 from jaxcomp.sweeps.read.trained import Programs, Trained, TrainedFolder
-from jaxcomp.sweeps.run.observe import has_changed
 from jaxcomp.sweeps.store.state import keys
 
 MOST_SEEDS, EPISODES, MOST_STEPS = 16, 256, 100_000  # the last of one run, so that long episodes are fewer
@@ -49,9 +49,8 @@ def mean_rewards(learner: Learner, state: State) -> Played:
     return Played(rewards.mean(axis=0, where=where), rewards.sum(axis=1, where=where).mean())
 
 
-def curves(folder: Any, cells: Sequence[Mapping[str, Any]]) -> list[Curves | None]:
+def curves(sweep: TrainedFolder, cells: Sequence[Mapping[str, Any]]) -> list[Curves | None]:
     """For each cell, given by its values of the plan's keys. None if it has no episodes or no kept run."""
-    sweep = TrainedFolder(folder)
     if not sweep.has_rewards:
         return [None] * len(cells)
     plan, programs = sweep.plan, Programs(mean_rewards)
@@ -65,8 +64,7 @@ def curves(folder: Any, cells: Sequence[Mapping[str, Any]]) -> list[Curves | Non
         if not numbers.size:
             return None
         trained = Trained(sweep, group, numbers, {})
-        if has_changed(plan, group, trained.group.learners[0]):
-            raise UsageError("Its task or its learner now behaves otherwise than in training.")
+        sweep.require_unchanged(group)
         return None if trained.unknowable(lambda *run: mean_rewards(*run)._asdict()) else trained
 
     def play(group: int, cell: int) -> Curves | None:
@@ -90,10 +88,16 @@ def curves(folder: Any, cells: Sequence[Mapping[str, Any]]) -> list[Curves | Non
     return [play(*plan.matching(values)[0]) for values in cells]
 
 
-def play_reference(learner: Learner, streams: np.ndarray) -> Played:
-    """On the episodes of the runs with these streams."""
+def play_references(learners: Mapping[str, Learner], streams: np.ndarray) -> dict[str, Played]:
+    """On the episodes of the runs with these streams. One compiles while the next is traced."""
 
     def play(learner: Learner, streams: jax.Array) -> Played:
         return jax.lax.map(lambda seeds: mean_rewards(learner, learner.init(keys(seeds))), streams)
 
-    return jax.device_get(hasty_jit(play)(learner, streams.astype(np.uint32)))
+    seeds = streams.astype(np.uint32)
+    with ThreadPoolExecutor() as pool:
+        programs = {
+            name: pool.submit(hasty_jit(play).lower(x, seeds).compile) for name, x in learners.items()
+        }
+        played = {name: program.result()(learners[name], seeds) for name, program in programs.items()}
+    return {name: jax.device_get(each) for name, each in played.items()}

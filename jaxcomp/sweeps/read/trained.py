@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxcomp.errors import UsageError
 from jaxcomp.protocol import Learner
+from jaxcomp.support.compiler import hasty_jit
 from jaxcomp.support.failures import explained
 from jaxcomp.support.progress import say
 from jaxcomp.sweeps.plan.classes import part_name
@@ -24,12 +25,12 @@ from jaxcomp.sweeps.plan.schema import COLUMNS, Schema
 from jaxcomp.sweeps.run import devices
 from jaxcomp.sweeps.run.engine import Batch, Engine, Program
 from jaxcomp.sweeps.run.group import Group
-from jaxcomp.sweeps.run.observe import mention_changes
+from jaxcomp.sweeps.run.observe import has_changed, mention_changes
 from jaxcomp.sweeps.store.finished import tables
 from jaxcomp.sweeps.store.folder import Folder
 from jaxcomp.sweeps.store.kept import Kept
 from jaxcomp.sweeps.store.layout import Layout, weight_shapes
-from jaxcomp.sweeps.store.state import Arrays, any_state, size_in_bytes
+from jaxcomp.sweeps.store.state import Arrays, any_state, flatten, keys, size_in_bytes, unflatten
 
 
 class Trained:
@@ -65,6 +66,19 @@ class Trained:
             batch = self.group.place(engine, numbers)
             yield numbers, batch, engine.init(batch) | engine.put(self._stored(numbers), batch.slots)
 
+    def apply_to_first(self, function: Callable[[Learner, Any], Arrays]) -> Arrays:
+        """`function` of its first run. In one program, the part of `init` that was stored costs nothing."""
+        seed, cell = divmod(int(self.numbers[0]), len(self.group.cells))
+        seeds = np.array(self.group.plan.streams(self.group.index, cell, seed), np.uint32)
+        stored = {name: rows[0] for name, rows in self._stored(self.numbers[:1]).items()}
+
+        @jax.default_matmul_precision("float32")
+        def apply(learner: Learner, seeds: jax.Array, stored: Arrays) -> Arrays:
+            first = learner.init(keys(seeds))
+            return function(learner, unflatten(flatten(first) | stored, first))
+
+        return jax.device_get(hasty_jit(apply)(self.group.learners[cell], seeds, stored))
+
     def labels(self, numbers: np.ndarray, shown: Mapping[str, Any]) -> dict[str, Any]:
         """The seed and the grid's values. A key holds the value in use, beside that in training."""
         plan = self.group.plan
@@ -83,6 +97,7 @@ class TrainedFolder:
         devices.configure()
         self.kept = Kept(Folder(folder))
         self._layouts: dict[Any, Layout] = {}
+        self._unchanged: set[int] = set()
         self.plan, self.path = self.kept.plan, self.kept.folder.path
         devices.check_numerics(self.plan.numerics, self.path)
         self.schema = self._as_trained = Schema.of(self.plan)
@@ -124,6 +139,12 @@ class TrainedFolder:
         if (form := jax.tree.structure(learner)) not in self._layouts:
             self._layouts[form] = Layout(learner)
         return self._layouts[form]
+
+    def require_unchanged(self, index: int) -> None:
+        """Refuse a group whose code has been edited since it trained."""
+        if index not in self._unchanged and has_changed(self.plan, index, self._learner(index)):
+            raise UsageError("Its task or its learner now behaves otherwise than in training.")
+        self._unchanged.add(index)
 
     def is_stored(self, index: int) -> bool:
         """Whether a group's runs need what was kept, and not only their `init`."""

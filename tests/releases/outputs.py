@@ -1,7 +1,8 @@
 """What the models of the fixtures' folders give, by the manual's interface alone.
 
-fixtures/outputs.npz holds what these functions gave under commit 5723a4f, as "FOLDER/PART/KEY". The parts
-"resumed" and "resumed-tables" are of seed 1 and of the tables, after that commit had finished them on XLA.
+Each outputs.npz holds what these functions gave, as "FOLDER/PART/KEY": under commit 5723a4f for formats 1
+and 2, and otherwise under the commit that added it. The parts "resumed" and "resumed-tables" are of seed 1
+and of the tables, after that commit had finished them on XLA.
 """
 
 import shutil
@@ -25,6 +26,9 @@ AGENTS = {
     "ppo": (1, True),
     "sampled": (1, True),
     "continued": (1, True),
+    "tabular": (4, True),
+    "plain": (2, True),
+    "stamped": (1, True),
 }
 UNTRAINED = "bandit-gp", "references"
 NAMES = *READERS, *TRANSLATORS, *AGENTS, *UNTRAINED
@@ -32,7 +36,7 @@ CELLS = {"format-1": {"weight_decay": 0.02}, "own": {"weight_decay": 2}}
 
 
 def unpack(root):
-    for release in "first-release", "format-2":
+    for release in "first-release", "format-2", "format-3":
         shutil.unpack_archive(FIXTURES / release / "folders.zip", root)
     shutil.copytree(FIXTURES / "format-1", root / "format-1")
     shutil.copy(FIXTURES / "first-release" / "own_task.py", root)

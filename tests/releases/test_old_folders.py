@@ -31,10 +31,11 @@ COMMANDS = {
 }
 for line in (FIXTURES / "first-release" / "commands.txt").read_text().splitlines()[1:]:
     COMMANDS[line.split()[0]] = line  # the first line's experiment is no longer shipped
-for line in (FIXTURES / "format-2" / "commands.txt").read_text().splitlines():
-    COMMANDS[line.split()[0]] = line.partition(" ")[2] + SHARED
+for release in "format-2", "format-3":
+    for line in (FIXTURES / release / "commands.txt").read_text().splitlines():
+        COMMANDS[line.split()[0]] = line.partition(" ")[2] + SHARED
 # Each format, and each learner whose state the migration changes, resumes in every run.
-QUICK = "format-1", "lookup-evolution", "bandit-bounded", "ppo", "continued"
+QUICK = "format-1", "lookup-evolution", "bandit-bounded", "ppo", "continued", "tabular"
 
 
 def slow_unless(is_quick):
@@ -51,8 +52,10 @@ def root(tmp_path, monkeypatch):
 
 
 def assert_as_recorded(name, part, found, tolerance):
-    with np.load(FIXTURES / "outputs.npz") as stored:
-        right = {key.split("/")[2]: stored[key] for key in stored if key.startswith(f"{name}/{part}/")}
+    right = {}
+    for path in FIXTURES.rglob("outputs.npz"):
+        with np.load(path) as stored:
+            right |= {key.split("/")[2]: stored[key] for key in stored if key.startswith(f"{name}/{part}/")}
     assert right
     for key, value in right.items():
         np.testing.assert_allclose(found[key], value, rtol=0, atol=tolerance, err_msg=key)
@@ -62,7 +65,7 @@ def test_every_learner_has_a_folder():
     assert {Folder(name).plan().parts["learner"] for name in NAMES} == set(LEARNERS)
 
 
-@pytest.mark.parametrize("name", slow_unless(lambda name: name not in ("own", "continued")))  # repeats of A2C
+@pytest.mark.parametrize("name", slow_unless(lambda name: name not in ("own", "continued", "plain")))  # repeats
 def test_a_folder_opens_whole_and_restores_to_the_recorded_outputs(root, name, command):
     assert_as_recorded(name, "tables", tables(root / name), 0)
     assert "failed   0" in command("status", name).out
@@ -107,6 +110,11 @@ def test_the_command_that_wrote_a_folder_still_matches_it(name, command, monkeyp
 def test_a_folder_is_evaluated_to_its_own_results(name):
     own = jaxcomp.load(name)
     assert_frame_equal(jaxcomp.evaluate(name)[list(own)], own, atol=1e-4)
+
+
+def test_a_tuning_opens_whole(root):
+    assert_as_recorded("tuned", "tables", tables(root / "tuned"), 0)
+    assert jaxcomp.restore("tuned", int(jaxcomp.load("tuned")["seed"][0])).blank() is not None
 
 
 def test_every_default_that_has_changed_is_frozen():

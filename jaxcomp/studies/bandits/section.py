@@ -179,6 +179,9 @@ def section(out: Path) -> Section:
     if (runs := read_with_settings(out / "bandit-recipes")) is not None:
         items.append(recipes(runs))
         findings += pairings.recipe_findings(runs)
+    if (runs := read_with_settings(out / "bandit-pairings-best")) is not None:
+        caption = "The best composer that we have found: longer training, mostly on shuffled functions."
+        items.append(Table(caption, pairings.by_pairing(runs, {})))
     if (runs := read_with_settings(out / "bandit-bounded")) is not None:
         table = by_trial(runs, ["rule", "curriculum", "budget"])
         spent = runs.groupby(["rule", "curriculum", "budget"], sort=False).description_length.mean()

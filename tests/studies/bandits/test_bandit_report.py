@@ -48,14 +48,16 @@ def test_tables_pick_the_right_runs_and_columns(monkeypatch, tmp_path):
     sweeps = {
         "bandit-catch-up": pd.concat([runs(1.3, policy="greedy", **gp), runs(0.2, policy="ucb", **gp)]),
         "bandit-pairings": runs([1, 1, 1, 1, 1, 1, 2, 7, 3], withhold="rising-even"),
+        "bandit-pairings-best": runs([1, 1, 1, 1, 1, 6, 1, 1, 1], withhold="falling-even"),
         "bandit-references": runs([3, 3, 3, 3, 3, 4, 4, 5, 4], agent="random"),
         "bandit-bounded": runs(2, budget=100, episodes=64_000, description_length=95.0),
     }
     items = section(monkeypatch, tmp_path, sweeps).items
-    _, catch_up, withheld, bounded = (item.frame for item in items if isinstance(item, Table))
+    _, catch_up, withheld, best, bounded = (item.frame for item in items if isinstance(item, Table))
     assert catch_up["catches up"].tolist() == ["no", "yes"]
     row = withheld.loc[0, ["on the rest", "on the withheld", "random there"]]
     assert [round(float(text.split()[0])) for text in row] == [2, 7, 5]
+    assert best["on the withheld"].item().startswith("6.00")
     assert bounded["nats used"].tolist() == [95]
     assert "64,000 episodes" in items[-1].caption
 

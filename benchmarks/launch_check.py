@@ -32,11 +32,12 @@ class Case(NamedTuple):
     settings: dict[str, Any]
     most_launches: float = math.inf
     runs: int = 1024
+    has_rounds: bool = True
 
 
 CASES = {  # the slowest to compile come first
-    **{f"finite-{runs}": Case("rl2-bandit", {}, runs=runs) for runs in (8, 256, 4096)},
-    **{f"ppo-{runs}": Case("gymnax-ppo", {}, runs=runs) for runs in (8, 256, 4096)},
+    **{f"finite-{runs}": Case("rl2-bandit", {}, runs=runs, has_rounds=False) for runs in (8, 256, 4096)},
+    **{f"ppo-{runs}": Case("gymnax-ppo", {}, runs=runs, has_rounds=False) for runs in (8, 256, 4096)},
     "a2c": Case("bandit-meta-rl", {}, 250),
     "lookup-search": Case("lookup-search", {}, 125),
     "lookup-haystack": Case("lookup-haystack", {}, 125),
@@ -78,20 +79,22 @@ def compiled(card: list[Any], case: Case) -> tuple[hlo.Program, int]:
     return hlo.parse(program.compiled.as_text()), program.size
 
 
-def judge(program: hlo.Program, most_launches: float) -> tuple[hlo.Cost, list[str]]:
+def judge(program: hlo.Program, case: Case) -> tuple[hlo.Cost, list[str]]:
     """The cost of an update, in a whole round if `loops.repeat` makes any, and what is wrong with it."""
     nested = list(hlo.nested_loops(program))
     rounds = [(hlo.cost(program, body), loop) for body, loop in nested if loop.turns == loops.ROUND]
     rests = [hlo.arithmetic(program, loop.calls[0]) for _, loop in nested if loop.turns is None]
-    if rounds:
+    if case.has_rounds and not rounds:
+        return hlo.Cost(math.nan, math.nan), [f"no loop of {loops.ROUND} updates"]
+    if case.has_rounds:
         (whole, loop), updates = max(rounds), loops.ROUND
     else:
         (whole, loop), updates = max((hlo.cost(program, x.calls[0]), x) for x in hlo.open_loops(program)), 1
     cost = hlo.Cost(whole.launches / updates, (whole.waits + 1) / updates)
     faults = {
-        f"over {most_launches} launches": cost.launches > most_launches,
+        f"over {case.most_launches} launches": cost.launches > case.most_launches,
         "too many waits": cost.waits > max(1 / UPDATES_A_WAIT, cost.launches / LAUNCHES_A_WAIT),
-        "an update after the last round may round otherwise": rounds
+        "an update after the last round may round otherwise": case.has_rounds
         and hlo.arithmetic(program, loop.calls[0]) not in rests,
     }
     return cost, [fault for fault, found in faults.items() if found]
@@ -107,7 +110,7 @@ def main() -> int:
     with ThreadPoolExecutor(devices.cores()) as pool:
         programs = pool.map(partial(compiled, card), cases.values())
         for (name, case), (program, size) in zip(cases.items(), programs, strict=True):
-            cost, faults = judge(program, case.most_launches)
+            cost, faults = judge(program, case)
             verdict = f"FAILED: {'; '.join(faults)}" if faults else "ok"
             figures = f"{case.runs:,} | {cost.launches:,.1f} | {1 / cost.waits:.3g} | {size / 1e6:,.0f}"
             print(f"| {name} | {figures} | {verdict} |", flush=True)

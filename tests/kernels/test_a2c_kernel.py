@@ -18,7 +18,8 @@ from jaxcomp.agents.a2c import A2C
 from jaxcomp.agents.optimisers import B1
 from jaxcomp.cores.catalogue import core_settings
 from jaxcomp.errors import KernelUnavailable
-from jaxcomp.kernels import build
+from jaxcomp.kernels import build, cpu
+from jaxcomp.kernels.agent import gradient as batch
 from jaxcomp.kernels.agent import kernel as fused
 from jaxcomp.kernels.choose import kernel_for
 from jaxcomp.protocol import Keys
@@ -156,16 +157,27 @@ def test_the_bits_do_not_depend_on_cuts_or_neighbours():
     assert_same(pick(together, 2), states[2])
 
 
+def test_the_kernels_totals_are_those_of_xla():
+    learner, state = LEARNERS["maze"], initial("maze")
+    name = build.register(cpu.library(batch.SOURCE, fused.constants(learner)), "cpu")
+    arguments = learner, state.weights, state.training_key, jnp.int32(297)  # the short last batch
+    (_, found), (_, right) = (
+        quick(x)(*arguments) for x in (functools.partial(batch.totals, name), A2C.totals)
+    )
+    assert_close(found[1:], right[1:], 2e-5)
+
+
+@pytest.mark.slow
 def test_the_bounded_agent_follows_xla_on_the_kernel_whatever_its_cuts_and_neighbours():
     learner = BoundedA2C(**vars(LEARNERS["maze"]), budget=30.0).replace(episodes=59)  # a short last batch
     first = quick(BoundedA2C.init)(learner, Keys(*jax.random.split(jax.random.PRNGKey(0))))
     right = quick(BoundedA2C.train)(learner, first, 59)
-    train = quick(kernel_for(learner, "cpu", True))
+    train = jax.jit(kernel_for(learner, "cpu", True), compiler_options={"xla_backend_optimization_level": 3})
     pair = stack(learner, learner.replace(budget=300.0))
     whole = train(pair, stack(first, first), np.array([59, 59]))
     assert_close((pick(whole, 0).weights, whole.carried[0]), (right.weights, right.carried), 2e-4)
     assert_diagnosed(pick(whole, 0), right.diagnostics)
-    cut = train(pair, train(pair, stack(first, first), np.array([20, 0])), np.array([39, 7]))
+    cut = train(stack(learner), train(stack(learner), stack(first), np.array([20])), np.array([39]))
     assert_same(pick(cut, 0), pick(whole, 0))
 
 

@@ -36,6 +36,7 @@ for release in "format-2", "format-3":
         COMMANDS[line.split()[0]] = line.partition(" ")[2] + SHARED
 # Each format, and each learner whose state the migration changes, resumes in every run.
 QUICK = "format-1", "lookup-evolution", "bandit-bounded", "ppo", "continued", "tabular"
+REPEATS = "own", "continued", "plain"  # of agents that other folders have
 
 
 def slow_unless(is_quick):
@@ -65,7 +66,7 @@ def test_every_learner_has_a_folder():
     assert {Folder(name).plan().parts["learner"] for name in NAMES} == set(LEARNERS)
 
 
-@pytest.mark.parametrize("name", slow_unless(lambda name: name not in ("own", "continued", "plain")))  # repeats
+@pytest.mark.parametrize("name", slow_unless(lambda name: name not in REPEATS))
 def test_a_folder_opens_whole_and_restores_to_the_recorded_outputs(root, name, command):
     assert_as_recorded(name, "tables", tables(root / name), 0)
     assert "failed   0" in command("status", name).out

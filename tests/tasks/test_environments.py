@@ -17,6 +17,7 @@ from jaxcomp import GymnaxTask, Keys, UsageError, static, traced
 from jaxcomp.agents.a2c import A2C
 from jaxcomp.tasks.bandit import Bandit
 from jaxcomp.tasks.bandit_env import CompositionalBandit
+from jaxcomp.tasks.episodic import wrappers
 
 KEY = jax.random.PRNGKey(0)
 LIMIT = 3
@@ -214,6 +215,17 @@ def test_what_a_wrapper_hides_changes_no_gradient_even_through_the_bootstrap(nam
 
 
 @pytest.mark.slow
+def test_a_bare_environment_is_never_reset_by_a_step_nor_stepped_past_its_end(monkeypatch):
+    env = Clock()
+    _, state = env.reset(KEY, env.default_params)
+    monkeypatch.setattr(Clock, "reset_env", None)
+    times = []
+    for _ in range(LIMIT + 2):
+        observation, state, *_ = wrappers.step(env, KEY, state, 0, env.default_params)
+        times.append(observation[0])
+    assert times == [1, 2, LIMIT, LIMIT, LIMIT]
+
+
 def test_a_sweep_trains_on_a_wrappers_state_and_rewards(named, tmp_path):
     (tmp_path / "stacked.toml").write_text('learner = "a2c"\ntask = "gymnax"\nseeds = 1')
     settings = {"episodes": 300, "hidden_size": 8, "learning_rate": 0.02}

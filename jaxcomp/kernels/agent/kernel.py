@@ -25,10 +25,11 @@ import optax
 from jaxcomp.agents.a2c import A2C
 from jaxcomp.agents.agent import State
 from jaxcomp.agents.optimisers import B1, B2, EPSILON
+from jaxcomp.cores import modules
 from jaxcomp.errors import KernelUnavailable
 from jaxcomp.kernels import cpu, driver
 from jaxcomp.kernels.build import register
-from jaxcomp.protocol import Kernel, Keys
+from jaxcomp.protocol import Kernel
 from jaxcomp.support.overrides import require_stock_training
 from jaxcomp.tasks.finite.task import FiniteTask, Outcomes
 
@@ -113,7 +114,7 @@ def constants(learner: A2C, requested: bool = True) -> dict[str, float]:
         "B2": B2,
     }
 
-    weights = jax.eval_shape(lambda keys: learner.init(keys), Keys(key, key)).weights.params
+    weights = jax.eval_shape(lambda key: modules.parameters(learner.network(key)), key)
     parameters = sum(leaf.size for leaf in jax.tree.leaves(weights))
     if max(parameters, _values(found)) > MOST_VALUES:
         raise KernelUnavailable(f"the fused kernel holds {MOST_VALUES:,} weights, or draws for one update")

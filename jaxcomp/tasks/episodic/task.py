@@ -28,7 +28,10 @@ SAMPLED_EPISODES, SAMPLED_STEPS, SAMPLED_VALUES = 8, 1000, 2_000_000  # the most
 
 
 class Transition(NamedTuple):
-    """One step's outcome. At an episode's end `observation` is its last, never the next one's first."""
+    """One step's outcome. At an episode's end `observation` is its last, never the next one's first.
+
+    An environment's `state` after its end is only one that is safe to step on from.
+    """
 
     observation: jax.Array
     state: Any

@@ -113,7 +113,9 @@ def step(env: Any, key: jax.Array, state: Any, action: jax.Array, params: Any) -
     result = _step_alone(env, *arguments) if is_bare else env.step(*arguments)
     observation, after, reward, terminated, truncated, info = six_values(result)
     terminated, truncated = (jnp.asarray(flag, bool).reshape(()) for flag in (terminated, truncated))
-    if not is_bare:
+    if is_bare:  # a finished copy steps on beside the others, and `step_env` need not allow for an end
+        after = optax.tree.where(terminated | truncated, state, after)
+    else:
         last = last_observation(env, info, *arguments)
         observation = optax.tree.where(terminated | truncated, last, observation)
     return observation, after, reward, terminated, truncated, info

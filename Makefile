@@ -42,8 +42,9 @@ test: $(READY)
 	$(PIP_INSTALL) --no-deps popgym-arcade==0.0.7
 	@touch $@
 
-test-all: .venv/ready-environments
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal -m 'not slurm'
+# In two parts, since the quick tests compile with fewer optimisations.
+test-all: .venv/ready-environments test
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal -m 'slow and not slurm'
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ import pandas as pd
 from jaxcomp.reports.sections import Claim, Plot
 from jaxcomp.reports.stats import mean, share
 from jaxcomp.studies.bandits import pairings
+from jaxcomp.studies.bandits.people import curves
 from jaxcomp.studies.classics import published
 from jaxcomp.studies.classics import section as classics
 from jaxcomp.studies.lookup import beyond, figures, inside, length, needles
@@ -222,6 +223,52 @@ def bandits_page() -> dict[str, pd.DataFrame]:
     return {
         "pairings": pairings.by_pairing(read("bandit-pairings"), others),
         "recipes": pairings.by_recipe(read("bandit-recipes").assign(withhold="rising-even")),
+        "best": pairings.by_pairing(read("bandit-pairings-best"), others),
+    }
+
+
+def by_condition(frame: pd.DataFrame, rows: str, values: str) -> pd.DataFrame:
+    """A column for each rule and condition, and the rows in the order in which they first occur."""
+    return pd.DataFrame(
+        {
+            f"{rule.capitalize()}, {'curriculum' if curriculum else 'none'}": curves.cell(
+                frame, rule, curriculum
+            ).set_index(rows)[values]
+            for rule, curriculum in curves.CELLS
+        },
+        index=pd.Index(frame[rows].unique(), name=rows),
+    ).reset_index()
+
+
+def people_page() -> dict[str, pd.DataFrame]:
+    fits = read("humans-comparison")
+    fits = fits.assign(order=fits.groupby("model")["behind"].transform("mean")).sort_values("order")
+    leaders = fits[fits["behind"] == 0]
+    gaps = [
+        f"{x.behind:.3f} ± {x.behind_high - x.behind:.3f}" if x.behind else "**leads**"
+        for x in fits.itertuples()
+    ]
+    levels = [f"{x.log_likelihood:.2f} ± {x.high - x.log_likelihood:.2f}" for x in leaders.itertuples()]
+    rows = [
+        leaders.assign(Model="People", text=leaders["n"]),
+        leaders.assign(Model="Leader's log-likelihood", text=levels),
+        fits.assign(Model="`" + fits["model"] + "`", text=gaps),
+    ]
+    regret = read("humans-model-regret").query("trial == 1")
+    nearest = regret.loc[regret.groupby([*curves.CELL, "model"])["distance"].idxmin()]
+    budgets = nearest["variant"].fillna("").str.replace("budget=", " at ")
+    nearest = nearest.assign(
+        Model="`" + nearest["model"] + "`", text=nearest["distance"].map("{:.2f}".format) + budgets
+    )
+    pilots = read("people-bounded-pilots").rename(columns={"hidden_size": "Units"})
+    pilots = pilots.assign(
+        Updates=pilots["episodes"] // 32, regret=pilots.filter(like="regret_").mean(axis=1)
+    )
+    by_length = pilots.pivot_table("regret", ["Units", "Updates"], "budget").map("{:.2f}".format)
+    return {
+        "pilots": by_length.rename(columns="{:,.0f} nats".format).reset_index(),
+        "comparison": by_condition(pd.concat(rows), "Model", "text"),
+        "distances": by_condition(nearest, "Model", "text"),
     }
 
 
@@ -233,6 +280,7 @@ def rewritten() -> dict[Path, str]:
         HERE.parent / "lookup.md": lookup_page(),
         HERE.parent / "composition.md": composition_page(),
         HERE.parent / "bandits.md": bandits_page(),
+        HERE.parent / "humans.md": people_page(),
     }
     return {path: with_tables(path.read_text("utf-8"), frames) for path, frames in pages.items()}
 
@@ -255,6 +303,8 @@ def draw() -> None:
     heldout = {name: each[HELDOUT].to_numpy() for name, each in runs.items()}
     figures.histograms(heldout)[0].savefig(folder / "composition.png", dpi=100)
     length.figure(read("lookup-length").assign(depth=5))[0].savefig(folder / "lookup-length.png", dpi=100)
+    fit = curves.budget_fit_figure(read("humans-budget-fit"), ["bounded"])
+    fit.figure.savefig(folder / f"{fit.name}.png", dpi=100)
     study = haystack()
     for item in (
         *lookup.search_items(study["search"], read("lookup-haystack-curves")),

@@ -11,6 +11,7 @@ from jaxcomp.sweeps.plan.schema import Schema
 
 LOOKUP = {"bits": 1, "tables": 2, "atomic_episodes": 4, "hidden_size": 4, "sigmoid_size": 2}
 PPO = {"trials": 2, "unroll": 2, "environments": 2, "minibatches": 1, "epochs": 1, "head_size": 0}
+PPO |= {"optimiser": "sgd"}  # Adam would turn a gradient that is only rounding into a whole step
 
 
 @pytest.fixture(autouse=True)

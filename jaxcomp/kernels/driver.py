@@ -49,7 +49,7 @@ def train_in_blocks(
 
 
 def _unflatten(array: jax.Array, like: Any) -> Any:
-    return jax.vmap(ravel_pytree(jax.tree.map(lambda x: x[0], like))[1])(array)
+    return jax.vmap(ravel_pytree(first_run(like))[1])(array)
 
 
 @functools.cache
@@ -62,11 +62,32 @@ def subclass(cls: type, methods: tuple[Callable[..., Any], ...], kernel: Hashabl
     return type(cls.__name__, (cls,), {method.__name__: bound(method) for method in methods})
 
 
+def run_by_run(function: Callable[..., Any], runs: tuple, like: Any, counts: jax.Array) -> Any:
+    """`lax.map`, so that a run rounds alike in a batch of any size. `like` has the shapes of one's result.
+
+    XLA would rearrange the arithmetic of a batch of one. A spare row and a traced length keep it from that.
+    """
+    runs = jax.tree.map(lambda x: jnp.concatenate([x, x[:1]]), runs)
+
+    def fill(index: jax.Array, every: Any) -> Any:
+        found = function(*jax.tree.map(lambda x: x[index], runs))
+        return jax.tree.map(
+            lambda rows, row: jax.lax.dynamic_update_index_in_dim(rows, row, index, 0), every, found
+        )
+
+    empty = jax.tree.map(lambda x: jax.lax.empty((len(counts), *x.shape), x.dtype), like)
+    return jax.lax.fori_loop(0, (counts >= 0).sum(), fill, empty)
+
+
+def first_run(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x[0], tree)
+
+
 def train_in_turn(cls: type, learners: Any, states: Any, steps: jax.Array) -> Any:
     """The `train` of `cls` on one run after another, since each fills a core's cache."""
 
-    def one(run: tuple) -> Any:
-        learner, state, count = run
+    def one(learner: Any, state: Any, count: jax.Array) -> Any:
         return cls(**vars(learner)).train(state, count)
 
-    return jax.lax.map(one, (learners, states, jnp.broadcast_to(steps, states.step.shape)))
+    steps = jnp.broadcast_to(steps, states.step.shape)
+    return run_by_run(one, (learners, states, steps), first_run(states), steps)

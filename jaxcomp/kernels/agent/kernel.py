@@ -15,7 +15,6 @@ S states and A actions. The first four are updated in place.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -131,25 +130,6 @@ def _values(sizes: dict[str, Any]) -> int:
     return sizes["BATCH"] * sizes["LENGTH"] * each_step
 
 
-def _run_by_run(function: Callable[..., tuple], runs: tuple, counts: jax.Array) -> tuple:
-    """`lax.map`, so that a run's draws round alike in a batch of any size.
-
-    XLA would rearrange the arithmetic of a batch of one. A spare row and a traced length keep it from that.
-    """
-    runs = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), runs)
-
-    def one(index: Any) -> tuple:
-        return function(*jax.tree.map(lambda x: x[index], runs))
-
-    def fill(index: jax.Array, every: tuple) -> tuple:
-        return jax.tree.map(
-            lambda rows, row: jax.lax.dynamic_update_index_in_dim(rows, row, index, 0), every, one(index)
-        )
-
-    empty = tuple(jax.lax.empty((len(counts), *x.shape), x.dtype) for x in jax.eval_shape(one, 0))
-    return jax.lax.fori_loop(0, (counts >= 0).sum(), fill, empty)
-
-
 def train(target: str, block: int, learners: A2C, states: State, steps: jax.Array) -> State:
     """Train a batch of runs with the kernel registered as `target`."""
     steps = jnp.broadcast_to(steps, states.step.shape).astype(jnp.int32)
@@ -158,7 +138,8 @@ def train(target: str, block: int, learners: A2C, states: State, steps: jax.Arra
 
     def draw(made: jax.Array, counts: jax.Array) -> tuple:
         runs = learners, states.training_key, adam.count + made, done + made
-        return *_run_by_run(functools.partial(arguments, block), runs, counts), counts
+        one = functools.partial(arguments, block)
+        return *driver.run_by_run(one, runs, jax.eval_shape(one, *driver.first_run(runs)), counts), counts
 
     trees = states.weights.params, adam.mu, adam.nu, states.diagnostics
     params, mean, square, diagnostics = driver.train_in_blocks(

@@ -28,23 +28,26 @@ def small(task, **settings):
     return PPO(task=task, **{"hidden_size": 4, "head_size": 4, "environments": 4} | settings)
 
 
-def opinionated(learner, sd=0.3):
+def opinionated(learner):
     """Weights under which the policy and the critic depend on all that they see."""
     weights = start(learner).weights
     flat, unravel = ravel_pytree(weights.params)
-    params = unravel(flat + sd * np.random.default_rng(0).standard_normal(flat.shape, np.float32))
+    params = unravel(flat + 0.3 * np.random.default_rng(0).standard_normal(flat.shape, np.float32))
     return weights._replace(params=params, normaliser=None)
 
 
 @pytest.mark.parametrize(
     ("features", "length", "episodes", "discount"),
-    [("moves varying arrival terminal", 3, 1, 0.8), pytest.param("moves", 2, 2, 1.0, marks=pytest.mark.slow)],
+    [
+        ("moves varying arrival terminal", 3, 1, 0.8),
+        pytest.param("moves arrival", 2, 2, 1.0, marks=pytest.mark.slow),
+    ],
 )
 def test_gaps_give_the_exact_gradient_of_the_expected_paid_return(features, length, episodes, discount):
     """Noise forces every course of one task, and each counts by its probability."""
     task = RandomTables(states=2, length=length, inner_episodes=episodes, features=features)
     learner = small(task, core="slots", discount=discount, gae_lambda=1.0)
-    weights, collector = opinionated(learner, 0.1), learner.collector  # a certain policy has no gradient
+    weights, collector = opinionated(learner), learner.collector
     courses = np.array(list(itertools.product(range(2), repeat=2 * task.horizon)))
     actions, successors = courses.T.reshape(2, task.horizon, -1)
     noise = 1e4 * jnp.eye(2)[actions], Noise(*[jnp.float32(successors) * (1 - 1e-6)] * 3)

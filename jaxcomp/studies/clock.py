@@ -4,21 +4,21 @@ from collections.abc import Mapping
 
 from jaxcomp.support.progress import duration
 
-# The longer experiments' seconds at the laptop scale, on 2 cores of a Zen 5 with empty caches (one run).
+# The longer experiments' seconds at the laptop scale, on 2 cores of a Zen 4 with empty caches (one run).
 LAPTOP_SECONDS: dict[str, float] = {
-    "bandit-gp": 25,
-    "bandit-meta-rl": 72,
-    "bandit-pairings": 37,
-    "bandit-recipes": 31,
-    "lookup-automaton": 25,
-    "lookup-evolution": 33,
-    "lookup-haystack": 142,
-    "lookup-length": 28,
-    "lookup-open-bits": 30,
-    "rl2-bandit": 33,
-    "rl2-mdp": 25,
+    "bandit-gp": 34,
+    "bandit-meta-rl": 92,
+    "bandit-pairings": 36,
+    "bandit-recipes": 38,
+    "lookup-automaton": 36,
+    "lookup-evolution": 50,
+    "lookup-haystack": 241,
+    "lookup-length": 48,
+    "lookup-open-bits": 41,
+    "lookup-open-depth": 39,
+    "rl2-bandit": 37,
 }
-USUAL_SECONDS = 15.0  # the mean of the rest
+USUAL_SECONDS = 20.0  # the mean of the rest
 TRUSTED_SECONDS = 60.0  # the expected times count as much as this much of the machine's own
 
 

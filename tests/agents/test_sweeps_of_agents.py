@@ -125,7 +125,7 @@ def test_environment_steps_count_on_when_a_continued_run_has_another_unroll():
 @pytest.mark.slow
 def test_environment_steps_count_on_through_from(example):
     root, options = example
-    options = options | {"settings": options["settings"] | {"unroll": 40, "environments": 64}}
+    options = options | {"settings": options["settings"] | {"environments": 32}}
     table = jaxcomp.sweep(root / EXAMPLE.name, root / "more", start_from=root / "out", **options)
     assert list(table["environment_steps"]) == [256_000, 256_000]
 

@@ -40,7 +40,7 @@ def opinionated(learner):
     ("features", "length", "episodes", "discount"),
     [
         ("moves varying arrival terminal", 3, 1, 0.8),
-        pytest.param("moves varying arrival", 2, 2, 1.0, marks=pytest.mark.slow),
+        pytest.param("moves varying arrival", 3, 2, 1.0, marks=pytest.mark.slow),
     ],
 )
 def test_gaps_give_the_exact_gradient_of_the_expected_paid_return(features, length, episodes, discount):

@@ -335,7 +335,8 @@ class Agent(Learner):
         return DIAGNOSTICS
 
     def declare_metrics(self) -> dict[str, Metric]:
-        return super().declare_metrics() | self.declare_diagnostics() | {"auxiliary_loss": Metric("lower")}
+        own = self.declare_diagnostics() | {AuxiliaryLoss.METRIC: Metric("lower")}
+        return super().declare_metrics() | own
 
     def transcript(self, state: State, episode: jax.Array) -> Metrics:
         actor = self.actor(state.weights)

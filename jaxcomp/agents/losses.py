@@ -120,6 +120,8 @@ class Loss(Configurable):
 class AuxiliaryLoss(nnx.Module):
     """A user's `Loss` or function, by its name."""
 
+    METRIC = "mean_auxiliary_loss"  # a grid over losses has the column `auxiliary_loss`
+
     def __init__(
         self, name: str, settings: Config | None, hidden_size: int, task: Episodic, rngs: nnx.Rngs
     ) -> None:
@@ -132,16 +134,14 @@ class AuxiliaryLoss(nnx.Module):
     def __call__(self, outputs: Outputs, batch: Batch) -> Result:
         with modules.explained("loss", self.name, FORM):
             loss, metrics = self.loss(outputs, batch)
-            for name, values in ("auxiliary_loss", loss), *metrics.items():
+            for name, values in ("loss", loss), *metrics.items():
                 if jnp.shape(values) != batch.mask.shape:
                     raise TypeError(f"its {name} has the shape {jnp.shape(values)}, not {batch.mask.shape}")
-        if "auxiliary_loss" in metrics:
+        if self.METRIC in metrics:
             raise UsageError(
-                f"The loss '{self.name}' has a metric 'auxiliary_loss'. That is taken: rename it."
+                f"The loss '{self.name}' has a metric '{self.METRIC}'. That is taken: rename it."
             )
-        return loss, {
-            name: jnp.float32(values) for name, values in {"auxiliary_loss": loss, **metrics}.items()
-        }
+        return loss, {name: jnp.float32(values) for name, values in {self.METRIC: loss, **metrics}.items()}
 
 
 def _is_class(loss: Any) -> bool:

@@ -108,10 +108,12 @@ def example(tmp_path_factory):
 
 def test_the_example_learns_to_predict_the_hidden_task_and_has_curves(example):
     off, on = jaxcomp.load(example[0] / "out").sort_values("auxiliary_loss.weight").itertuples()
-    assert on.auxiliary_loss < 0.07 < 1 / 12 < off.auxiliary_loss  # no constant beats the prior's variance
+    # No constant beats the prior's variance.
+    assert on.mean_auxiliary_loss < 0.07 < 1 / 12 < off.mean_auxiliary_loss
     assert on.best_arm_known > 0.5  # chance is a third
     curves = jaxcomp.load_curves(example[0] / "out")
-    assert curves[["auxiliary_loss", "best_arm_known", "entropy", "approximate_kl"]].notna().all(axis=None)
+    names = ["mean_auxiliary_loss", "best_arm_known", "entropy", "approximate_kl"]
+    assert curves[names].notna().all(axis=None)
     assert len(EXAMPLE.with_suffix(".py").read_text().splitlines()) < 60
 
 
@@ -133,6 +135,16 @@ def test_environment_steps_count_on_through_from(example):
 def regret(outputs, batch):
     """A function, which reads `info`. Its gradient is that of the expected regret."""
     return outputs.policy.log_probability(batch.action) * batch.info["regret"], {"seen": batch.info["regret"]}
+
+
+def test_a_grid_compares_a_loss_with_none(tmp_path):
+    settings = {"trials": 3, "core": "none", "hidden_size": 4, "episodes": 8, "evaluation_episodes": 8}
+    grid = {"auxiliary_loss": ["none", regret]}
+    table = jaxcomp.sweep(Bernoulli, tmp_path, learner="a2c", seeds=2, settings=settings, grid=grid)
+    for runs in table, jaxcomp.evaluate(tmp_path):
+        assert len(runs) == 4 and (runs["status"] == "ok").all() and runs["episode_return"].notna().all()
+    assert table["mean_auxiliary_loss"].isna().equals(table["auxiliary_loss"] == "none")
+    assert "mean_auxiliary_loss" in jaxcomp.report(tmp_path).read_text()
 
 
 def test_a_function_is_a_loss_for_a2c_too_and_at_weight_0_changes_nothing():
@@ -251,7 +263,7 @@ class Impatient(Bernoulli):
         ({"optimiser": optax.contrib.sophia}, "sophia' fails"),
         ({"optimiser": unfinished}, r"unfinished' fails \(NotImplementedError\)"),
         ({"optimiser": lambda rate: optax.sgd(rate)}, "at the top level"),
-        ({"auxiliary_loss": averaged}, r"its auxiliary_loss has the shape \(\).*one value for each step"),
+        ({"auxiliary_loss": averaged}, r"its loss has the shape \(\).*one value for each step"),
         ({"auxiliary_loss": namesake}, "Two metrics are named 'entropy'"),
     ],
 )

@@ -133,16 +133,25 @@ def test_a_shipped_experiment_that_was_restated_still_matches_unless_the_user_di
             Job(experiment, tmp_path)._plan()
 
 
-def test_the_bounded_agents_of_people_resume_at_their_old_size_and_length(monkeypatch, tmp_path):
+@pytest.mark.parametrize("name", ["bandit-bounded", "people-bounded"])
+def test_the_bounded_agents_resume_at_their_old_size_and_length(monkeypatch, tmp_path, name):
     with zipfile.ZipFile(FIXTURES / "first-release" / "folders.zip") as archive:
         stored = json.loads(archive.read("bandit-bounded/sweep.json"))
-    grid = {"rule": ["additive", "change-point"], "curriculum": [True, False], "budget": [30, 100, 300, 1000]}
-    own = {"functions": str(tmp_path), "batch_size": 2, "evaluation_episodes": 50}
-    stated = {"episodes": 128_000, "evaluate_every": 128_000, "hidden_size": 48, "noise": 0.1}
+    grid = {"budget": [10, 30, 100, 300, 1000, 10000]}
+    own = {"batch_size": 2, "evaluation_episodes": 50}
+    stated = {"episodes": 128_000, "evaluate_every": 16_000, "hidden_size": 48}
+    if name == "people-bounded":
+        grid = {
+            "rule": ["additive", "change-point"],
+            "curriculum": [True, False],
+            "budget": [30, 100, 300, 1000],
+        }
+        own |= {"functions": str(tmp_path)}
+        stated |= {"evaluate_every": 128_000, "noise": 0.1}
+        stored["parts"]["task"] = "bandit-pool"
     settings = {key: x for key, x in (stored["settings"] | own | stated).items() if key not in grid}
     stored |= {"settings": settings, "grid": grid, "traced": ["budget"]}
-    stored["parts"]["task"] = "bandit-pool"
     plan = migration.plan(stored.pop("format"), stored, list)
     monkeypatch.setattr(Folder, "is_new", lambda _: False)
     monkeypatch.setattr(Folder, "plan", lambda _: plan)
-    assert Job(Experiment.read("people-bounded").override(None, own), tmp_path)._plan()[0] == plan
+    assert Job(Experiment.read(name).override(None, own), tmp_path)._plan()[0] == plan

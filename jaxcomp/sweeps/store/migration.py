@@ -53,11 +53,17 @@ _RL2: dict[str, Any] = {"total_steps": 20_000_000, "environments": 64, "minibatc
 _RL2 |= {"value_weight": 20.0, "entropy_weight": 0.15, "gae_lambda": 0.75, "learner.discount": 0.995}
 _RL2 |= {"learning_rate": 3e-3, "evaluate_every": 625, "best_by": "episode_return"}
 _AGENTS = ["random", "greedy", "thompson", "ucb"]
-_PEOPLE: dict[str, Any] = {"episodes": 128_000, "evaluate_every": 128_000, "best_by": "-regret_1"}
+_BOUNDED: dict[str, Any] = {"episodes": 128_000, "best_by": "-regret_1"}
+_PEOPLE = _BOUNDED | {"evaluate_every": 128_000}
 _PEOPLE |= {"rule": ["additive", "change-point"], "curriculum": [True, False], "budget": [30, 100, 300, 1000]}
 _FEW: dict[str, Any] = {"episodes": 64, "evaluation_episodes": 100, "curriculum": [False], "budget": [100]}
 # All that shipped experiments stated then, by scale, where they state otherwise now. A list is a grid's.
 STATED: dict[str, dict[str, dict[str, Any]]] = {
+    "bandit-bounded": {
+        "": _BOUNDED | {"evaluate_every": 16_000, "budget": [10, 30, 100, 300, 1000, 10000]},
+        "smoke": {"episodes": 128, "evaluate_every": 64, "evaluation_episodes": 100, "budget": [100]},
+        "laptop": {"episodes": 64_000, "evaluate_every": 32_000, "budget": [30, 1000]},
+    },
     "people-bounded": {
         "": _PEOPLE,
         "smoke": _FEW | {"rule": ["additive"]},

@@ -31,19 +31,26 @@ class DarkRoom(jaxcomp.FiniteTask):
         return {"goal": tables.arrival_rewards.argmax()}
 
 
-runs = jaxcomp.tune(
-    DarkRoom,
-    "out/room",
-    grid={"core": ["gru", "lstm", "none"]},
-    sample={"learning_rate": (1e-3, 3e-2, "log")},
-    samples=8,
-    seeds=5,
-    settings={"total_steps": 1_000_000},
-)
-print(runs.groupby(["core", "learning_rate"])["episode_return"].agg(["mean", "sem"]).round(2))
+def train():
+    runs = jaxcomp.tune(
+        DarkRoom,
+        "out/room",
+        grid={"core": ["gru", "lstm", "none"]},
+        sample={"learning_rate": (1e-3, 3e-2, "log")},
+        samples=8,
+        seeds=5,
+        settings={"total_steps": 1_000_000},
+    )
+    print(runs.groupby(["core", "learning_rate"])["episode_return"].agg(["mean", "sem"]).round(2))
 
-scores = jaxcomp.decode("out/room", "goal")
-starts = scores[scores["time"] % 10 == 0]
-print(starts.groupby(["core", "time"])[["score", "untrained", "chance"]].mean().round(2))
 
-print(jaxcomp.report("out/room"))
+def probe():
+    scores = jaxcomp.decode("out/room", "goal")
+    starts = scores[scores["time"] % 10 == 0]
+    print(starts.groupby(["core", "time"])[["score", "untrained", "chance"]].mean().round(2))
+
+
+if __name__ == "__main__":
+    train()
+    probe()
+    print(jaxcomp.report("out/room"))

@@ -88,7 +88,7 @@ def test_every_block_is_of_a_kind_that_is_tested(page):
 
 
 def test_the_tutorial_shows_the_whole_of_its_script():
-    """test_examples.py runs that."""
+    """test_tutorial.py runs that."""
     _, *script = filter(None, (ROOT / "examples" / "study.py").read_text().splitlines())
     assert [*filter(None, "".join(blocks(TUTORIAL, "python")).splitlines())] == script
 

@@ -56,3 +56,16 @@ def test_the_tutorials_study_finds_what_it_says(tmp_path):
     scores = pd.read_csv(tmp_path / "out/room/figures/decoding-goal.csv")
     first, last = (scores[scores["time"] == time] for time in (0, 39))
     assert (first["score"] - first["chance"]).abs().max() < 0.02 and last["score"].max() > 0.5
+    command = [
+        sys.executable,
+        "-m",
+        "jaxcomp",
+        "record",
+        "out/room",
+        "--out",
+        "steps.parquet",
+        "--seeds",
+        "1",
+    ]
+    done = subprocess.run([*command, "--episodes", "2"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "goal" in pd.read_parquet(tmp_path / "steps.parquet"), done.stderr

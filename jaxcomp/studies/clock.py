@@ -12,7 +12,7 @@ LAPTOP_SECONDS: dict[str, float] = {
     "bandit-recipes": 38,
     "lookup-automaton": 36,
     "lookup-evolution": 50,
-    "lookup-haystack": 241,
+    "lookup-haystack": 115,
     "lookup-length": 48,
     "lookup-open-bits": 41,
     "lookup-open-depth": 39,

@@ -62,6 +62,8 @@ CASES = {
         GymnaxTask(environment="Pendulum-v1", max_steps=7), core="lstm", unroll=10
     ),
     "ending": lambda: learner_of(GymnaxTask(environment="CartPole-v1"), unroll=40, epochs=1, minibatches=1),
+    # On any processor these units fill their vectors, so that a slot's doubt needs one more.
+    "full-slots": lambda: EVERYTHING.replace(core_settings=core_settings(EVERYTHING.core)(slot_size=16)),
     **{f"random-{seed}": functools.partial(finite, seed) for seed in range(12)},
 }
 QUICK = "everything", "masked"

@@ -8,7 +8,7 @@
 namespace {
 
 class Slots {
-  static constexpr int U = SLOT_SIZE, W = padded(U + 1), R = padded(READER_SIZE);
+  static constexpr int U = SLOT_SIZE, P = padded(U), W = padded(U + 1), R = padded(READER_SIZE);
   static constexpr float kGain = LOGIT_GAIN;
   // The reader takes this many agents at once, so that its rows stay in the nearest cache.
   static constexpr int G = [] {
@@ -30,9 +30,9 @@ class Slots {
   // A slot holds its units, and then its doubt.
   float memory[B][kPairs][W], d_memory[B][kPairs][W];
   struct Write {
-    float inputs[B][padded(U + 2)], gates[B][2 * W];
+    float inputs[B][padded(U + 2)], gates[B][2 * P];
   } writes[T];
-  float d_gates[B][2 * W], d_inputs[B][padded(U + 2)];
+  float d_gates[B][2 * P], d_inputs[B][padded(U + 2)];
   float row[M][W], lower[M][R], upper[M][R], pool[G][R], shift[G][R];
   float d_row[M][W], d_lower[M][R], d_upper[M][R], d_pool[G][R], d_shift[G][R];
   float scores[2][padded(M)], clocks[G][kClocks];
@@ -56,11 +56,11 @@ class Slots {
       now.inputs[b][U] = logarithms[counts[b][pair]], now.inputs[b][U + 1] = seen.reward[b];
     }
     writer.forward(now.inputs, now.gates);
-    each_vector<B, W>(VECTOR(b, j) {
+    each_vector<B, P>(VECTOR(b, j) {
       float* slot = memory[b][seen.played[b]] + j;
-      Vec z[] = {load(now.gates[b] + j), load(now.gates[b] + W + j)};
+      Vec z[] = {load(now.gates[b] + j), load(now.gates[b] + P + j)};
       squash<0b10>(z);
-      store(now.gates[b] + j, z[0]), store(now.gates[b] + W + j, z[1]);
+      store(now.gates[b] + j, z[0]), store(now.gates[b] + P + j, z[1]);
       store(slot, load(slot) + z[0] * (2 * z[1] - load(slot)));
     });
     for (int b = 0; b < B; ++b) memory[b][seen.played[b]][U] = doubts[++counts[b][seen.played[b]]];
@@ -68,11 +68,11 @@ class Slots {
 
   void unwrite(const Seen& seen, const Write& now) {
     clear(d_inputs);
-    each_vector<B, W>(VECTOR(b, j) {
+    each_vector<B, P>(VECTOR(b, j) {
       const Vec d = units_only(j, load(d_memory[b][seen.played[b]] + j)), before = units_only(j, load(now.inputs[b] + j));
-      const Vec rate = load(now.gates[b] + j), candidate = load(now.gates[b] + W + j);
+      const Vec rate = load(now.gates[b] + j), candidate = load(now.gates[b] + P + j);
       store(d_gates[b] + j, d * (2 * candidate - before) * rate * (1 - rate));
-      store(d_gates[b] + W + j, d * rate * 2 * (1 - candidate * candidate));
+      store(d_gates[b] + P + j, d * rate * 2 * (1 - candidate * candidate));
       store(d_inputs[b] + j, d * (1 - rate)), store(memory[b][seen.played[b]] + j, before);
     });
     writer.backward(now.inputs, d_gates, d_inputs);

@@ -156,15 +156,15 @@ def test_commands_are_accepted(words, command, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(runnable, PAGES)], ids=lambda page: page.name)
 def test_a_pages_commands_run_in_order_on_short_sweeps(page, command, monkeypatch):
-    train = execute.execute
+    do = cli._do
 
-    def train_briefly(job):
+    def brief(job):
         whole = job.experiment
         keys = Schema.for_experiment(whole).settings
         short = {key: most for key, most in SHORT.items() if key in keys}
-        train(replace(job, experiment=whole.override(whole.seeds[:4], short)))
+        return replace(job, experiment=whole.override(whole.seeds[:4], short))
 
-    monkeypatch.setattr(execute, "execute", train_briefly)
+    monkeypatch.setattr(cli, "_do", lambda jobs, cluster: do([*map(brief, jobs)], cluster))
     for words in runnable(page):
         command(*words[1:])
 

@@ -31,8 +31,8 @@ def duration(seconds: float) -> str:
 class Progress:
     """A bar on a terminal, and a plain line now and then elsewhere. Work is counted in steps of one run."""
 
-    def __init__(self, name: str, runs: int, steps: int) -> None:
-        self.name, self.runs, self.steps = name, runs, steps
+    def __init__(self, name: str, runs: int, steps: int, unit: str = "steps") -> None:
+        self.name, self.runs, self.steps, self.unit = name, runs, steps, unit
         self.runs_done = self.steps_done = self.steps_trained = 0
         self.groups: dict[int, tuple[int, int]] = {}  # the runs and the steps that each has done
         self.lock = threading.RLock()
@@ -91,4 +91,5 @@ class Progress:
         if not self.steps_trained or elapsed < 1:
             return text
         rate = self.steps_trained / elapsed
-        return f"{text}, {rate:,.0f} steps/s, {duration((self.steps - self.steps_done) / rate)} left"
+        speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
+        return f"{text}, {speed} {self.unit}/s, {duration((self.steps - self.steps_done) / rate)} left"

@@ -74,7 +74,7 @@ def execute(
     for share in shares:
         _repair(folder, plan, share)
     total = sum(share.size * groups[share.group].learner.steps for share in shares)
-    progress = Progress(plan.experiment, sum(share.size for share in shares), total)
+    progress = Progress(plan.experiment, sum(share.size for share in shares), total, unit="updates")
     keeper = Keeper(folder, plan)
 
     def recount(indices: list[int]) -> None:
